@@ -14,7 +14,7 @@ from orchestrator.engines import engine_for
 from orchestrator.load.schedule import schedule
 from orchestrator.load.target import Target
 from orchestrator.plan.grid import make_plan
-from orchestrator.plan.setups import Hardware
+from orchestrator.plan.records import Hardware
 from orchestrator.results.metrics import duration_s, latencies, throughputs
 from orchestrator.results.records import to_parquet
 from orchestrator.results.validity import why_invalid

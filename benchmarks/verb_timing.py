@@ -10,7 +10,7 @@ from orchestrator.analysis.policy import DEFAULT_METRICS
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.compose import compose
 from orchestrator.plan.grid import make_plan
-from orchestrator.plan.setups import Hardware
+from orchestrator.plan.records import Hardware
 from orchestrator.results.fields import MEASURES, cell_params, planned_row
 from orchestrator.results.store import PRIVATE_MLFLOW, locate_store
 from orchestrator.results.tracking import Stored, Tracker

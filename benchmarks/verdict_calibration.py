@@ -13,7 +13,7 @@ from orchestrator.config.catalog import Catalog
 from orchestrator.config.compose import compose
 from orchestrator.plan.grid import make_plan
 from orchestrator.plan.next_work import Results, missing_repeats, next_work
-from orchestrator.plan.setups import Hardware
+from orchestrator.plan.records import Hardware
 from orchestrator.results.fields import planned_row
 
 # 24 cells a side, in 4 launch groups.

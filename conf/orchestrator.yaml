@@ -38,32 +38,17 @@ timeouts:
   connect_s: 10
   stall_s: 600
   cell_s: 14400
+  sweep_s: null
+  wait_s: 3600
+  mlflow_s: 60
 ray:
   address: ${oc.env:RAY_ADDRESS,null}
   gpus: null
   cores_per_gpu: 4
+  autoscaling: auto
+  allow_busy_gpus: false
+prune:
+  after_days: null
+  keep: []
 output_dir: runs
 cache_dir: ${oc.env:ORCHESTRATOR_CACHE_DIR,'~/.cache/orchestrator'}
-
-hydra:
-  help:
-    template: |
-      Benchmark LLM serving over a grid of model x backend x input length x KV compression.
-
-        python -m orchestrator +sweep=NAME [key=value ...]       run a sweep
-        python -m orchestrator plan +sweep=NAME [key=value ...]  show its cells and launches
-        python -m orchestrator list                              sweeps so far
-        python -m orchestrator export SWEEP                      results as a table, JSON or CSV
-        python -m orchestrator compare BASE NEW                  verdicts, and what differed
-        python -m orchestrator history                           each cell across sweeps
-        python -m orchestrator bisect GOOD BAD +sweep=NAME       the first bad version
-        python -m orchestrator import PATH                       results of vllm bench or bench_serving
-        python -m orchestrator ui                                open the MLflow UI
-
-      --config-dir DIR adds your own sweeps, models and backends. --cfg job prints the config.
-      Each verb has a --help of its own.
-
-      == Config groups ==
-      $APP_CONFIG_GROUPS
-      == Config ==
-      $CONFIG

@@ -12,6 +12,10 @@ class LaunchError(Exception):
     """An engine could not be installed, started or kept alive. The message is its cells' reason."""
 
 
+class Stopped(Exception):
+    """A sweep cannot go on for now. What it has measured is kept, and `resume` does the rest."""
+
+
 def unknown(what: str, name: str, valid: Iterable[str], otherwise: str = "") -> UsageError:
     choices = sorted(valid)
     if nearest := get_close_matches(name.lower(), choices, n=1, cutoff=0.5):

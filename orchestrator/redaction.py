@@ -67,6 +67,14 @@ class Redactor:
             text = text.replace(value, REDACTED)
         return _KNOWN_SHAPES.sub(REDACTED, text)
 
+    def override(self, argument: str) -> str:
+        """A command-line override, with all of its value hidden if any of it may be a secret."""
+        key, _, value = argument.partition("=")
+        named = any(map(is_secret_name, re.findall(r"[\w-]+", argument)))
+        only_names_a_variable = re.fullmatch(r"\$\{oc\.env:\w+}", value)
+        hide = (named and not only_names_a_variable) or self.text(value) != value
+        return f"{key}={REDACTED}" if hide else argument
+
     def data(self, data: Any) -> Any:
         """A copy of JSON-like data."""
         if isinstance(data, Mapping):

@@ -5,6 +5,7 @@ import sys
 import pytest
 from helpers import Project
 from hypothesis import settings
+from installing import install
 
 from orchestrator.cli.main import main
 from orchestrator.results.store import PRIVATE_MLFLOW
@@ -19,8 +20,18 @@ def isolated_environment(tmp_path_factory):
         os.environ.pop(name, None)
     os.environ.update(PRIVATE_MLFLOW, ORCHESTRATOR_CACHE_DIR=str(tmp_path_factory.mktemp("cache")))
     os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(
-        f"GPU-logical{number}" for number in range(8)
-    )  # no real card
+        f"GPU-{os.getpid()}-{number}" for number in range(8)
+    )  # no real card, and none that another test process has
+    from mlflow import MlflowClient
+
+    Project.empty_database = tmp_path_factory.mktemp("mlflow") / "empty.db"
+    MlflowClient(f"sqlite:///{Project.empty_database}").search_experiments()
+
+
+@pytest.fixture(scope="session")
+def installed_python(tmp_path_factory):
+    """Has the project's wheel, with its extra for clusters."""
+    return install(tmp_path_factory.mktemp("installed"), "wheel")
 
 
 @pytest.fixture

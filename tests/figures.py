@@ -11,7 +11,7 @@ from orchestrator.config.catalog import Catalog
 from orchestrator.config.compose import compose
 from orchestrator.load.records import SCHEMA
 from orchestrator.plan.grid import make_plan
-from orchestrator.plan.setups import Hardware
+from orchestrator.plan.records import Hardware
 from orchestrator.results.records import LaunchFacts, Measurement, Sample
 from orchestrator.results.summary import launch_figures, summarize
 

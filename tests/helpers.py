@@ -3,11 +3,15 @@
 import io
 import json
 import os
+import shutil
+import signal
+import socket
 import subprocess
 import sys
 import threading
 import time
 from contextlib import contextmanager, redirect_stdout
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -52,11 +56,14 @@ def running_engine(*flags):
 class Project:
     """A user's working folder, with one sweep of their own."""
 
+    empty_database = None  # MLflow takes seconds to make one
+
     def __init__(self, folder, python=sys.executable):
         self.folder, self.python = folder, str(python)
         self.trace = folder / "trace"
         self.trace.mkdir()
         self.env = dict(os.environ)
+        self.store_uri = f"sqlite:///{folder}/runs/mlflow.db"
         self.sweep = ["--config-dir", str(folder), "+sweep=mine"]
 
     def write_sweep(self, backends, grid=None, workload=None, **settings):
@@ -71,12 +78,16 @@ class Project:
             **settings,
         }
         (self.folder / "sweep").mkdir(exist_ok=True)
+        if self.empty_database and not (self.folder / "runs").exists():
+            (self.folder / "runs").mkdir()
+            shutil.copy(self.empty_database, self.folder / "runs/mlflow.db")
         (self.folder / "sweep/mine.yaml").write_text(yaml.safe_dump(sweep, sort_keys=False))
 
     def start(self, *arguments, wrapper=()):
         command = [*wrapper, self.python, "-m", "orchestrator", *map(str, arguments)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        return subprocess.Popen(command, cwd=self.folder, env=self.env, **pipes)
+        heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
+        return subprocess.Popen(command, cwd=self.folder, env=self.env, preexec_fn=heed_ctrl_c, **pipes)
 
     def cli(self, *arguments, code=0, wrapper=(), timeout_s=240):
         return finish(self.start(*arguments, wrapper=wrapper), code, timeout_s)
@@ -102,8 +113,26 @@ class Project:
     def mlflow(self):
         from mlflow import MlflowClient
 
-        client = MlflowClient(f"sqlite:///{self.folder}/runs/mlflow.db")
+        client = MlflowClient(self.store_uri)
         return client, client.search_runs([client.get_experiment_by_name("orchestrator").experiment_id])
+
+    def assert_whole(self, statuses):
+        """Its only sweep has these cells, each logged once, and has left nothing running."""
+        client, runs = self.mlflow()
+        cells = sorted(
+            (r for r in runs if "orchestrator.cell" in r.data.tags),
+            key=lambda r: int(r.data.tags["orchestrator.cell"]),
+        )
+        assert ([run.data.tags["status"] for run in cells], len(runs)) == (statuses, len(statuses) + 1)
+        assert "RUNNING" not in {run.info.status for run in runs}
+        for run in cells:
+            logged = client.get_metric_history(run.info.run_id, "output_throughput")
+            assert len(logged) == (run.data.tags["status"] == "ok")
+        eventually(lambda: not any(alive(pid) for engine in self.engines() for pid in engine["pids"]), 30)
+
+    def lengths_measured(self):
+        """By each engine, without the probe that shows it is ready."""
+        return [list(dict.fromkeys(len(r["prompt"]) for r in e["requests"][1:])) for e in self.engines()]
 
 
 def finish(process, code=0, timeout_s=240):
@@ -119,6 +148,11 @@ def finish(process, code=0, timeout_s=240):
 def one(rows, **wanted):
     (row,) = (row for row in rows if wanted.items() <= row.items())
     return row
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
 
 
 def alive(pid):

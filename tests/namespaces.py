@@ -211,7 +211,6 @@ class Cluster:
             "TMPDIR": "/run/tmp",
             "RAY_TMPDIR": "/run/tmp",
             "RAY_AUTH_MODE": "token",
-            "RAY_USAGE_STATS_REPORT_URL": "",  # or a head reports to Ray's makers that reporting is off
             "CUDA_VISIBLE_DEVICES": f"GPU-logical-{name}",  # no real card
             "PYTHONUNBUFFERED": "1",
         }

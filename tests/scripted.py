@@ -80,7 +80,5 @@ def send(target, count=1, concurrency=None, due_s=None, limit_s=60, blanks=False
         **expected,
     }
     requests = [Request(**fields, due_s=due) for due in due_s or [None] * count]
-    timeouts = Timeouts(
-        **{"start_s": 60, "connect_s": 60, "stall_s": 60, "cell_s": limit_s, **(timeouts or {})}
-    )
+    timeouts = Timeouts(**dict.fromkeys(Timeouts.__struct_fields__, 60) | (timeouts or {}))
     return request_table(run_round(target, requests, concurrency, timeouts, limit_s), 0, 0, blanks)

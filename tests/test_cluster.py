@@ -1,7 +1,6 @@
 import os
 import re
 import shutil
-import socket
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -9,7 +8,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import fake_vllm
+from helpers import fake_vllm, free_port
 
 from orchestrator.cluster.private_ray import NORMAL_PRIORITY, private_head
 
@@ -17,9 +16,8 @@ from orchestrator.cluster.private_ray import NORMAL_PRIORITY, private_head
 @contextmanager
 def cluster(project, gpus):
     """A head started as an operator would, with Ray's default niceness for actors."""
-    with private_head() as private, socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-        free.close()
+    with private_head() as private:
+        port = free_port()
         env = {name: value for name, value in (project.env | private).items() if name not in NORMAL_PRIORITY}
         options = [
             f"--port={port}",
@@ -70,3 +68,15 @@ def test_a_sweep_connects_to_nothing_but_loopback(project):
     assert "127.0.0.1" in addresses
     assert addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
     assert "htons(53)" not in calls
+
+
+def test_a_long_launch_hands_cells_to_an_idle_gpu(project):
+    lengths = list(range(32, 44))
+    project.write_sweep(
+        {"fake": fake_vllm(trace=str(project.trace), ttft_ms=500)}, {"input_len": lengths}, rounds=1
+    )
+    assert " left)" in project.run("ray.gpus=2").stderr
+    first, second = project.lengths_measured()
+    assert set(first + second) == set(lengths)
+    assert len(first + second) <= len(lengths) + 1  # the first may have begun one as it was taken away
+    project.assert_whole(["ok"] * len(lengths))

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import time
@@ -7,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from helpers import FAKES
 
-from orchestrator.worker.cache import built_once
+from orchestrator.worker.cache import built_once, in_use, prune
 
 
 def write_fake_vllm_wheel(folder, version, edit=("", ""), requires=None, name="vllm"):
@@ -39,10 +40,25 @@ def test_each_version_gets_an_isolated_environment_that_is_built_once(project):
     assert "cannot install the engine" in rows[2]["reason"]
     assert '"packages":{"vllm":"0.2.0"}' in next(project.folder.glob("runs/sweeps/*/1-0.json")).read_text()
     assert len(list(project.folder.glob("cache/envs/*/"))) == 2
+    assert len(list(project.folder.glob("cache/compiled/*/"))) == 2
 
     for wheel in project.folder.glob("*.whl"):
         wheel.unlink()
-    project.run("ray.gpus=1", "backend=vllm@0.2.0")
+    for marker in project.folder.glob("cache/*/*/.complete"):
+        os.utime(marker, (0, 0))
+    project.run("ray.gpus=1", "backend=vllm@0.2.0", "prune.after_days=1")
+    assert [folder.name[:10] for folder in project.folder.glob("cache/envs/*/")] == ["vllm-0.2.0"]
+
+
+def test_pruning_spares_what_is_recent_in_use_or_named(tmp_path):
+    folders = {
+        name: built_once(tmp_path, name, 1, lambda _: None) for name in ("old", "recent", "used", "vllm-1.0")
+    }
+    for name in ("old", "used", "vllm-1.0"):
+        os.utime(folders[name] / ".complete", (0, 0))
+    with in_use(folders["used"]):
+        prune(tmp_path, 3600, ["vllm@1.0"])
+    assert [name for name, folder in folders.items() if not folder.exists()] == ["old"]
 
 
 def test_two_workers_that_ask_at_once_share_one_finished_build(tmp_path):

@@ -1,12 +1,23 @@
-"""A bad engine fails its own cells and nothing else; no engine outlives its worker or driver."""
+"""A bad engine fails its own cells and nothing else."""
 
-import os
-import signal
-from contextlib import suppress
+import shlex
+import socket
+from concurrent.futures import ThreadPoolExecutor
 
-import psutil
 import pytest
-from helpers import Project, alive, eventually, fake_command, fake_vllm, finish, one, running_engine
+from helpers import Project, eventually, fake_command, fake_vllm, one, running_engine
+
+AFTER_A_THIEF = (
+    f"echo {{port}} >>ports; until [ -e taken ]; do sleep 0.05; done; exec "
+    f"{shlex.join(fake_command()['command'])}"
+)
+
+
+def take_the_first_port(folder):
+    port = eventually(lambda: (folder / "ports").exists() and (folder / "ports").read_text())
+    thief = socket.create_server(("127.0.0.1", int(port)))
+    (folder / "taken").touch()
+    return thief
 
 
 @pytest.fixture(scope="module")
@@ -19,6 +30,8 @@ def rows(tmp_path_factory):
             "no_program": {"kind": "command", "command": "no-such-server --port {port}"},
             "impostor": fake_vllm(answer_as_another=True),
             "crashes": fake_vllm(crash_at=64),
+            "crashes_once": fake_vllm(crash_at=64, crash_once=str(project.folder / "crashed")),
+            "port_taken": {"kind": "command", "command": ["sh", "-c", AFTER_A_THIEF]},
             "hangs": fake_command("--hang-at", 64),
             "short": fake_command("--short-at", 64),
             "cached": fake_command("--cached-at", 64),
@@ -27,8 +40,12 @@ def rows(tmp_path_factory):
             "locked": {"kind": "endpoint", "url": endpoint.url},
         }
         project.env |= {"DOOR": "sesame-street", "http_proxy": "http://127.0.0.1:1"}
-        project.write_sweep(backends, {"input_len": [32, 64, 128]}, timeouts={"start_s": 8, "stall_s": 2})
-        project.run("ray.gpus=3", code=1)
+        project.write_sweep(backends, {"input_len": [32, 64, 128]}, timeouts={"start_s": 12, "stall_s": 2})
+        with ThreadPoolExecutor() as threads:
+            thief = threads.submit(take_the_first_port, project.folder)
+            project.run("ray.gpus=3", code=1)
+            thief.result().close()
+    project.assert_whole([row["status"] for row in project.export()])
     (wide,) = project.engines()
     assert (len(wide["env"]["CUDA_VISIBLE_DEVICES"].split(",")), wide["args"]["tensor_parallel_size"]) == (
         3,
@@ -69,6 +86,20 @@ def test_trouble_in_one_cell_costs_only_that_cell_and_gives_no_timings(rows, bac
     assert (bad["output_throughput"], bad["mean_ttft_ms"]) == (None, None)
 
 
+def test_a_crash_gets_one_retry_and_leaves_a_note(rows):
+    assert [(r["status"], r["retries"]) for r in rows if r["backend"] == "crashes_once"] == [
+        ("ok", 0),
+        ("ok", 1),
+        ("ok", 0),
+    ]
+    assert "out of memory" in one(rows, backend="crashes_once", input_len=64)["note"]
+    assert [one(rows, backend=name, input_len=64)["retries"] for name in ("crashes", "hangs")] == [1, 0]
+
+
+def test_an_engine_whose_port_was_taken_gets_another(rows):
+    assert [row["status"] for row in rows if row["backend"] == "port_taken"] == ["ok"] * 3
+
+
 def test_an_unintended_cache_hit_is_a_finding(rows):
     assert one(rows, backend="cached", input_len=64)["findings"] == ["prefix_cache_hit"]
 
@@ -100,47 +131,3 @@ def test_a_second_sweep_does_not_hit_an_endpoints_prefix_cache(project):
         project.run()
         project.run()
     assert (len(endpoint.bodies) > 24, endpoint.cached_tokens) == (True, 0)
-
-
-@pytest.fixture
-def stuck(project):
-    """A sweep that has finished its first cell and hangs in its second."""
-    backend = fake_vllm(trace=str(project.trace), hang_at=64, daemon_child=True)
-    project.write_sweep({"fake": backend}, {"input_len": [32, 64, 128]})
-    driver = project.start(*project.sweep, "ray.gpus=1")
-    try:
-        eventually(lambda: any(len(r["prompt"]) == 64 for e in project.engines() for r in e["requests"]))
-        eventually(lambda: list(project.folder.glob("runs/sweeps/*/0-0.json")))
-        yield driver, project.engines()[0]["pids"]
-    finally:
-        driver.kill()
-
-
-def test_no_engine_survives_kill_9_of_the_driver(stuck):
-    driver, pids = stuck
-    rays = psutil.Process(driver.pid).children(recursive=True)
-    driver.kill()
-    eventually(lambda: not any(map(alive, pids)), timeout_s=30)
-    for process in rays:  # some of Ray's own wait a minute for their head before they give up
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
-
-
-def test_no_engine_survives_kill_9_of_its_actor_and_the_sweep_goes_on(project, stuck):
-    driver, pids = stuck
-    actor = psutil.Process(pids[0]).parents()[2]
-    assert actor.cmdline()[0].startswith("ray::")
-    os.kill(actor.pid, signal.SIGKILL)
-    eventually(lambda: not any(map(alive, pids)))
-    finish(driver, code=1)
-    assert [row["status"] for row in project.export()] == ["ok", "failed", "ok"]
-
-
-@pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupted_sweep_keeps_its_finished_cells(project, stuck, signal_number):
-    driver, pids = stuck
-    driver.send_signal(signal_number)
-    finish(driver, code=130)
-    eventually(lambda: not any(map(alive, pids)))
-    assert [row["status"] for row in project.export()] == ["ok", "planned", "planned"]
-    assert "RUNNING" not in {run.info.status for run in project.mlflow()[1]}

@@ -11,7 +11,7 @@ from orchestrator.engines import engine_for
 from orchestrator.engines.base import Site
 from orchestrator.plan.grid import make_plan
 from orchestrator.plan.next_work import Results, missing_repeats, next_work
-from orchestrator.plan.setups import Hardware
+from orchestrator.plan.records import Hardware
 
 QWEN = ("model=qwen2.5-7b", "backend=vllm")
 

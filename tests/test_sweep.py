@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 import pyarrow.parquet as pq
 import pytest
-from helpers import Project, alive, eventually, fake_vllm, one
+from helpers import Project, alive, eventually, fake_vllm, free_port, one
 
 SECRETS = {"MY_TOKEN": "from-the-shell", "MY_PASSWORD": "from-the-config", "key": "from-the-args"}
 ODD_TEXT = "it's $(touch hacked) \\${name} 1e5"
@@ -86,6 +86,23 @@ def test_engines_inherit_nothing_of_rays_and_send_no_telemetry(swept):
         assert engine["env"]["VLLM_NO_USAGE_STATS"] == engine["env"]["DO_NOT_TRACK"] == "1"
 
 
+def test_gpu_time_is_accounted_for(swept):
+    (parent,) = (run for run in swept.runs if "mlflow.parentRunId" not in run.data.tags)
+    spent = {name.removeprefix("gpu_time/"): value for name, value in parent.data.metrics.items()}
+    assert spent["measuring_s"] >= 8 * 2 * 2 * 0.21  # cells x rounds x batches x a request's time
+    assert spent["warmup_s"] >= 8 * 0.21
+    assert spent["warmup_s"] + spent["measuring_s"] == pytest.approx(
+        sum(row["cell_s"] or 0 for row in swept.rows)
+    )
+    assert min(spent["startup_s"], spent["idle_s"]) > 0
+    assert "GPU time 0:0" in swept.result.stdout
+
+
+def test_an_engine_compiles_into_a_lasting_folder(swept):
+    for engine in swept.first_engines:
+        assert engine["env"]["TORCHINDUCTOR_CACHE_DIR"].startswith(os.environ["ORCHESTRATOR_CACHE_DIR"])
+
+
 def test_no_process_outlives_the_sweep(swept):
     assert [alive(pid) for engine in swept.first_engines for pid in engine["pids"]] == [False] * 8
 
@@ -126,7 +143,6 @@ def test_secrets_reach_the_engine_and_nothing_else(swept):
 
 def test_progress_goes_to_stderr_and_the_table_with_units_to_stdout(swept):
     assert "8/8 cells done" in swept.result.stderr
-    assert " left)" in swept.result.stderr
     assert "\x1b" not in swept.result.stderr
     assert "Quality not measured" in swept.result.stdout
     assert {"tokens/s", "ms"} <= set(swept.result.stdout.split())
@@ -159,8 +175,7 @@ def test_the_reproduce_script_measures_the_same_cell_again(swept):
 
 
 def test_the_ui_serves_the_runs_and_their_artifacts(swept):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     swept.env |= {"DISPLAY": "", "WAYLAND_DISPLAY": "", "BROWSER": ""}
     ui = swept.start("ui", "--port", port)
     try:

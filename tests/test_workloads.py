@@ -18,7 +18,7 @@ from orchestrator.load.prompts import Prompter
 from orchestrator.load.schedule import schedule
 from orchestrator.load.target import Target
 from orchestrator.plan.grid import make_plan
-from orchestrator.plan.setups import Hardware
+from orchestrator.plan.records import Hardware
 from orchestrator.worker.rate_search import Trial, best_rate, caveat, next_rate
 
 SLOW = ("--ttft-ms", 100)  # so that a busy test machine's lag is no large share

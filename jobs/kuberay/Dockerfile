@@ -21,6 +21,7 @@ RUN useradd --create-home --uid 10001 --user-group bench \
 ENV HOME=/home/bench \
     PATH=/opt/venv/bin:$PATH \
     RAY_USAGE_STATS_ENABLED=0 \
+    RAY_USAGE_STATS_REPORT_URL="" \
     RAY_worker_niceness=0 \
     DO_NOT_TRACK=1
 USER 10001

@@ -99,7 +99,7 @@ def _subject(row: Row, keys: list[str], varying: list[str]) -> str:
     return " ".join(
         [
             *(row[key] for key in keys if row[key] not in ("none", None)),
-            *(f"{key}={row[key]}" for key in varying),
+            *(f"{key}={row.get(key)}" for key in varying),
         ]
     )
 

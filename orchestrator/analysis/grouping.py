@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from orchestrator.config.schema import Workload
 from orchestrator.results.fields import Row
 
-# A file is identified by its digest, wherever it lies.
+# What a cell is put through, and on what. A file is identified by its digest, wherever it lies.
 WORKLOAD_KEYS = (
     *(key for key in Workload.__struct_fields__ if key not in ("trace", "prompts")),
     "file_digest",
+    "gpu_type",
 )
 IDENTITY = ("model", "backend", "compression_method", *WORKLOAD_KEYS)
 

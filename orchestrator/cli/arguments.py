@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import NoReturn
 
 from orchestrator.config.catalog import Catalog
-from orchestrator.config.compose import compose
 from orchestrator.errors import UsageError
 from orchestrator.results.store import Store, locate_store
 
@@ -40,6 +39,8 @@ class Parser(argparse.ArgumentParser):
 
 
 def store_of(arguments: argparse.Namespace) -> Store:
+    from orchestrator.config.compose import compose  # not for --help
+
     return locate_store(compose(arguments.overrides, arguments.catalog).output_dir)
 
 

@@ -19,7 +19,7 @@ from orchestrator.analysis.statistics import RULES
 from orchestrator.cli.arguments import Parser
 from orchestrator.cli.comparison_output import EXIT_REGRESSION, print_comparison
 from orchestrator.cli.output import as_text
-from orchestrator.config.compose import compose, override
+from orchestrator.config.compose import compose, narrowed_to, override
 from orchestrator.errors import UsageError
 from orchestrator.plan.backends import backend_settings
 from orchestrator.plan.sources import versions_between
@@ -126,12 +126,7 @@ class _Steps:
 
     def narrowed(self, pair: Compared, symptom: Judgement) -> list[str]:
         """Overrides that leave one cell, and stop as soon as a version is told from half the loss."""
-        row = pair.base or {}
-        axes = [axis for axis, values in self.config.grid.items() if values is not None and axis != "backend"]
-        overrides = [override(f"grid.{axis}", [row[axis]]) for axis in axes]
-        overrides.append(
-            override("dummy_weights", row["dummy_weights"])
-        )  # an MLA twin in the grid implied it
+        overrides = narrowed_to(self.config, [pair.base or {}])
         if symptom.metric in RULES and symptom.change_pct:
             threshold_pct = max(
                 abs(symptom.change_pct) / 2,
@@ -187,7 +182,7 @@ class _Steps:
         tracker = Tracker(store, create=False)
         ended = (
             s
-            for s in tracker.sweeps(bisect_steps=True)
+            for s in tracker.sweeps(side_sweeps=True)
             if s["name"] == name and s["status"] in ("finished", "failed")
         )
         if not (sweep := next(ended, None)):

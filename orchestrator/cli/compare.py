@@ -70,14 +70,11 @@ class _Sources:
         if with_it:  # a sweep that ran both side by side is the better evidence
             sweep = next((sweep for sweep in with_it if other in sweep["backends"]), with_it[0])
         elif reference == BASELINE:
-            accepted = [
-                sweep for sweep in sweeps if sweep["accepted"] and self._name in (None, sweep["name"])
-            ]
-            if not accepted:
+            if not (accepted := self._tracker.baseline(self._name)):
                 raise UsageError("no such sweep is accepted yet; choose one with: history --accept SWEEP")
-            sweep = max(accepted, key=lambda sweep: sweep["accepted"])
+            sweep = accepted
         elif reference in ("latest", "previous") or any(
-            reference in (s["id"], s["run_id"]) for s in self._tracker.sweeps(bisect_steps=True)
+            reference in (s["id"], s["run_id"]) for s in self._tracker.sweeps(side_sweeps=True)
         ):
             sweep = self._tracker.find_sweep(reference)
         else:

@@ -29,27 +29,37 @@ _HEADINGS = {
 
 
 def print_comparison(compared: Sequence[Compared], setups: Mapping[str, Described], form: str) -> None:
+    if form == "markdown":
+        print(as_markdown(compared, setups, "Benchmark comparison"))
+        return
     records = _records(compared, setups)
     if form in ("json", "csv"):
         (print_json if form == "json" else print_csv)(
             [{k: v for k, v in r.items() if k != "cell"} for r in records]
         )
         return
+    summary, shown, notes = _digest(records)
+    print_table(_HEADINGS, [_display(record) for record in shown])
+    for cell, lines in notes.items():
+        print(f"\n{as_text(cell)}:", *map(as_text, lines), sep="\n  ")
+    print(f"\n{summary}")
+
+
+def _digest(records: list[Row]) -> tuple[str, list[Row], dict[str, list[str]]]:
+    """The verdicts counted, the records worth showing, and what there is to say of each cell."""
     counts = Counter(record["verdict"] for record in records)
     summary = ", ".join(f"{counts[verdict]} {verdict}" for verdict in _ORDER if counts[verdict])
     shown = [r for r in records if r["verdict"] != "unchanged" or len(records) <= SHORT_TABLE_ROWS]
     notes = {
         record["cell"]: [record["reason"], *record["why"]] if record["reason"] else record["why"]
-        for record in sorted(records, key=lambda record: _ORDER.index(record["verdict"]))
+        for record in _worst_first(records)
         if record["reason"] or record["why"]
     }
-    if form == "markdown":
-        _print_markdown(summary, sorted(shown, key=lambda record: _ORDER.index(record["verdict"])), notes)
-        return
-    print_table(_HEADINGS, [_display(record) for record in shown])
-    for cell, lines in notes.items():
-        print(f"\n{as_text(cell)}:", *map(as_text, lines), sep="\n  ")
-    print(f"\n{summary}")
+    return summary, shown, notes
+
+
+def _worst_first(records: list[Row]) -> list[Row]:
+    return sorted(records, key=lambda record: _ORDER.index(record["verdict"]))
 
 
 def _records(compared: Sequence[Compared], setups: Mapping[str, Described]) -> list[Row]:
@@ -101,15 +111,15 @@ def _display(record: Row) -> Row:
     }
 
 
-def _print_markdown(summary: str, records: list[Row], notes: dict[str, list[str]]) -> None:
-    print(f"### Benchmark comparison: {summary}\n")
+def as_markdown(compared: Sequence[Compared], setups: Mapping[str, Described], title: str) -> str:
+    summary, records, notes = _digest(_records(compared, setups))
+    lines = [f"### {escaped(title)}: {summary}\n"]
     if records:
-        print(f"| {' | '.join(_HEADINGS)} |\n{'|---' * len(_HEADINGS)}|")
-    for record in map(_display, records[:MARKDOWN_ROWS]):
-        print(f"| {' | '.join(escaped(as_text(record[name])) for name in _HEADINGS)} |")
-    for cell, lines in list(notes.items())[:MARKDOWN_CAUSES]:
-        print(
-            f"\n**{escaped(as_text(cell))}**\n", *(f"- {escaped(as_text(line))}" for line in lines), sep="\n"
-        )
+        lines.append(f"| {' | '.join(_HEADINGS)} |\n{'|---' * len(_HEADINGS)}|")
+    for record in map(_display, _worst_first(records)[:MARKDOWN_ROWS]):
+        lines.append(f"| {' | '.join(escaped(as_text(record[name])) for name in _HEADINGS)} |")
+    for cell, causes in list(notes.items())[:MARKDOWN_CAUSES]:
+        lines += [f"\n**{escaped(as_text(cell))}**\n", *(f"- {escaped(as_text(line))}" for line in causes)]
     if len(records) > MARKDOWN_ROWS or len(notes) > MARKDOWN_CAUSES:
-        print("\nThis is the first part; `--format json` has it all.")
+        lines.append("\nThis is the first part; `compare --format json` has it all.")
+    return "\n".join(lines)

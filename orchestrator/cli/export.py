@@ -25,7 +25,7 @@ def main(argv: list[str]) -> int:
             file=sys.stderr,
         )
     if arguments.format == "table":
-        print_results(rows, stored.conclusions)
+        print_results(stored)
     else:
         (print_json if arguments.format == "json" else print_csv)(rows)
     return 0

@@ -3,11 +3,12 @@
 import sys
 from pathlib import Path
 
-from orchestrator.cli.arguments import Parser, store_of
-from orchestrator.errors import UsageError
+from orchestrator.cli.arguments import Parser
+from orchestrator.config.compose import compose
 from orchestrator.redaction import Redactor
 from orchestrator.results.fields import blank_row
 from orchestrator.results.foreign import read_results
+from orchestrator.results.store import writable_store
 
 
 def main(argv: list[str]) -> int:
@@ -20,18 +21,15 @@ def main(argv: list[str]) -> int:
     rows = Redactor().data(rows)
     for line in passed_over:
         print(line, file=sys.stderr)
-    store = store_of(arguments)
-    try:
-        if store.database:
-            store.database.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UsageError(f"cannot write to output_dir: {error}") from None
+    store = writable_store(compose(arguments.overrides, arguments.catalog).output_dir)
 
     from orchestrator.results.journal import new_sweep_id
-    from orchestrator.results.tracking import Stored, Tracker
+    from orchestrator.results.records import Stored
+    from orchestrator.results.tracking import Tracker
 
     tracker, sweep_id, results = Tracker(store, create=True), new_sweep_id(), blank_row({})
-    parent_id = tracker.start_sweep(sweep_id, arguments.name, rows, {})
+    backends = list(dict.fromkeys(row["backend"] for row in rows))
+    parent_id = tracker.start_sweep(sweep_id, arguments.name, backends, len(rows), {})
     for index, row in enumerate(rows):
         params = {key: value for key, value in row.items() if key not in results}
         run_id = tracker.start_cell(

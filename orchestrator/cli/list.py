@@ -12,7 +12,7 @@ def main(argv: list[str]) -> int:
     if not (store := store_of(arguments)).absent:
         from orchestrator.results.tracking import Tracker
 
-        sweeps = Tracker(store, create=False).sweeps(bisect_steps=True)
+        sweeps = Tracker(store, create=False).sweeps(side_sweeps=True)
     if arguments.format == "json":
         print_json(sweeps)
     else:

@@ -5,10 +5,10 @@ import signal
 import sys
 from importlib import import_module
 
-from orchestrator.errors import UsageError, one_line, unknown
+from orchestrator.errors import Stopped, UsageError, one_line, unknown
 from orchestrator.redaction import Redactor
 
-VERBS = ("plan", "list", "export", "compare", "history", "bisect", "import", "ui")
+VERBS = ("plan", "resume", "nightly", "list", "export", "compare", "history", "bisect", "import", "ui")
 EXIT_USAGE = 2
 
 
@@ -21,7 +21,7 @@ def main(argv: list[str]) -> int:
             if verb not in VERBS:
                 raise unknown("verb", verb, VERBS, f", or run a sweep with +sweep={verb}")
         return int(import_module(f"orchestrator.cli.{verb}").main(argv))
-    except UsageError as error:
+    except (UsageError, Stopped) as error:
         print(f"error: {Redactor(argv).text(one_line(error))}", file=sys.stderr)
         return EXIT_USAGE
     except KeyboardInterrupt:

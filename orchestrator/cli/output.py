@@ -4,7 +4,7 @@ import csv
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -13,6 +13,9 @@ from orchestrator.config.schema import Workload
 from orchestrator.plan.records import Plan
 from orchestrator.redaction import Redactor
 from orchestrator.results.fields import Row
+
+if TYPE_CHECKING:
+    from orchestrator.results.records import Stored
 
 _AXES = {"model": "model", "backend": "backend", "input_len": "input\ntokens", "compression_method": "KV"}
 _RESULTS = {
@@ -57,7 +60,8 @@ def print_csv(rows: Sequence[Row]) -> None:
     writer.writerows({name: _spreadsheet_cell(value) for name, value in row.items()} for row in rows)
 
 
-def print_results(rows: Sequence[Row], conclusions: Sequence[str]) -> None:
+def print_results(stored: "Stored") -> None:
+    rows = stored.cells
     shown = [row | {"kv_usage_peak_pct": row["kv_usage_peak"] and 100 * row["kv_usage_peak"]} for row in rows]
     hardware = sorted({row["hardware"] for row in rows if row["hardware"]})
     for row in shown:
@@ -75,8 +79,10 @@ def print_results(rows: Sequence[Row], conclusions: Sequence[str]) -> None:
         print(f"Hardware: {hardware[0]}")
     if any(row["dummy_weights"] for row in rows):
         print("Dummy weights: quality not measured")
+    if stored.gpu_time:
+        print(stored.gpu_time)
     _print_findings(rows)
-    for sentence in conclusions:
+    for sentence in stored.conclusions:
         print(f"\n{as_text(sentence)}")
 
 
@@ -139,7 +145,7 @@ def print_table(headings: dict[str, str], rows: Sequence[Row]) -> None:
 
 def _axes(rows: Sequence[Row]) -> dict[str, str]:
     """The four fixed axes, and each workload field that tells cells apart."""
-    fields = [name for name in Workload.__struct_fields__ if name not in _AXES]
+    fields = [name for name in (*Workload.__struct_fields__, "gpu_type") if name not in _AXES]
     return _AXES | {name: name for name in fields if len({repr(row.get(name)) for row in rows}) > 1}
 
 
@@ -158,7 +164,7 @@ def _print_findings(rows: Sequence[Row]) -> None:
     further = list(_axes(rows))[len(_AXES) :]
     lines = [
         f"{row['model']} {row['backend']} in={row['input_len']} kv={row['compression_method']}"
-        + "".join(f" {axis}={row[axis]}" for axis in further)
+        + "".join(f" {axis}={row.get(axis)}" for axis in further)
         + f": {finding}: {text}"
         for row in rows
         for finding, text in row["finding_details"].items()

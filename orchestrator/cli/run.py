@@ -1,21 +1,35 @@
-"""Run a sweep."""
+"""Benchmark LLM serving over a grid of model x backend x input length x KV compression.
 
-import os
-from importlib.util import find_spec
+  python -m orchestrator +sweep=NAME [key=value ...]       run a sweep
+  python -m orchestrator plan +sweep=NAME [key=value ...]  show its cells and launches
+  python -m orchestrator resume [SWEEP]                    finish an interrupted sweep
+  python -m orchestrator nightly +sweep=NAME               newest versions against the baseline
+  python -m orchestrator list                              sweeps so far
+  python -m orchestrator export SWEEP                      results as a table, JSON or CSV
+  python -m orchestrator compare BASE NEW                  verdicts, and what differed
+  python -m orchestrator history                           each cell across sweeps
+  python -m orchestrator bisect GOOD BAD +sweep=NAME       the first bad version
+  python -m orchestrator import PATH                       results of vllm bench or bench_serving
+  python -m orchestrator ui                                open the MLflow UI
+
+--config-dir DIR adds your own sweeps, models and backends. --cfg job prints the config.
+Each verb has a --help of its own.
+"""
 
 from orchestrator.cli.arguments import Parser
-from orchestrator.config.compose import show
 from orchestrator.errors import UsageError
 
-_HYDRA_SWITCHES = (("--help", "-h"), ("--hydra-help",), ("--resolve",), ("--version",))
+_GROUPS = ("sweep", "model", "backend", "compression", "workload")
+_HYDRA_SWITCHES = ("--hydra-help", "--resolve", "--version")
 _HYDRA_OPTIONS = (("--cfg", "-c"), ("--package", "-p"), ("--info", "-i"))
 
 
 def main(argv: list[str]) -> int:
     parser = Parser("", __doc__, add_help=False)
+    parser.add_argument("--help", "-h", action="store_true")
     parser.add_argument("--multirun", "-m", action="store_true")
-    for names in _HYDRA_SWITCHES:
-        parser.add_argument(*names, dest="hydra", action="append_const", const=names[0])
+    for name in _HYDRA_SWITCHES:
+        parser.add_argument(name, dest="hydra", action="append_const", const=name)
     for names in _HYDRA_OPTIONS:
         parser.add_argument(*names, dest="hydra", action="append", type=f"{names[0]}={{}}".format)
     arguments = parser.parse(argv)
@@ -23,35 +37,25 @@ def main(argv: list[str]) -> int:
         raise UsageError(
             "the grid does the job of --multirun: list the values, as in grid.input_len=[1024,8192]"
         )
+    if arguments.help:  # Hydra's own takes a second to list the groups
+        print(
+            __doc__, *(f"{group}: {', '.join(arguments.catalog.files(group))}" for group in _GROUPS), sep="\n"
+        )
+        return 0
+
+    # Each import is as late as it can be, so that --help and mistakes are answered at once.
+    from orchestrator.config.compose import show
+
     if arguments.hydra:
         show(arguments.hydra, arguments.overrides, arguments.catalog)
         return 0
 
-    # Each import is as late as it can be, so that --help and mistakes are answered at once.
-    from orchestrator.cli.planning import plan_for
-    from orchestrator.engines import engine_for
+    from orchestrator.cli.planning import plan_for, refuse_unrunnable
 
     plan = plan_for(arguments.overrides, arguments.catalog)
-    for launch in plan.groups:
-        backend, name = launch.setup.backend, launch.setup.backend_name
-        if problem := engine_for(backend.kind).why_not_runnable(backend, on_gpu=bool(launch.setup.gpus)):
-            raise UsageError(f"backend '{name}' {problem}")
-        variable = backend.api_key_env
-        if (
-            variable
-            and plan.config.ray.embedded
-            and not (os.environ.get(variable) or backend.env.get(variable))
-        ):
-            raise UsageError(f"backend '{name}': api_key_env must name a variable that is set; export it")
+    refuse_unrunnable(plan)
 
-    if plan.config.quality.tasks:
-        if all(launch.setup.dummy_weights for launch in plan.groups):
-            raise UsageError(
-                "quality.tasks needs real weights; set dummy_weights=false, and leave out mla:RANK"
-            )
-        if not find_spec("lm_eval"):
-            raise UsageError("quality.tasks needs lm-eval; install this package with its extra: [eval]")
-
+    from orchestrator.cli.ending import print_ending
     from orchestrator.cli.sweep import run_sweep
 
-    return run_sweep(plan)
+    return print_ending(run_sweep(plan, arguments.overrides, arguments.catalog))

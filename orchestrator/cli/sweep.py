@@ -1,7 +1,8 @@
 """Opens what a sweep needs, runs it, and closes it again, however it ends."""
 
+import math
 import signal
-import sys
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -9,72 +10,111 @@ import msgspec
 
 from orchestrator.analysis.comparison import compare
 from orchestrator.analysis.policy import policy_for
-from orchestrator.cli.comparison_output import EXIT_REGRESSION, print_comparison
-from orchestrator.cli.output import launch_count, print_results
+from orchestrator.cli.ending import Ending
+from orchestrator.cli.output import launch_count
+from orchestrator.cluster.devices import Devices, ask_of
 from orchestrator.cluster.driver import Driver, refuse_unplaceable
 from orchestrator.cluster.pool import open_pool
 from orchestrator.cluster.progress import Progress
-from orchestrator.errors import UsageError
+from orchestrator.config.catalog import Catalog
+from orchestrator.errors import Stopped
+from orchestrator.plan.estimates import Estimates
 from orchestrator.plan.records import Plan
-from orchestrator.results.fields import planned_row, redactor_for, shown_settings
+from orchestrator.redaction import Redactor
+from orchestrator.results.fields import Row, redactor_for
+from orchestrator.results.header import header_of
 from orchestrator.results.journal import Journal, new_sweep_id
+from orchestrator.results.ledger import Ledger
 from orchestrator.results.publisher import Publisher
-from orchestrator.results.store import locate_store
+from orchestrator.results.store import writable_store
 from orchestrator.results.tracking import Tracker
 
-EXIT_BAD_CELL = 1
+EARLIER_SWEEPS = 3  # that estimates are taken from
 
 
-def run_sweep(plan: Plan) -> int:
-    if not plan.groups:
-        raise UsageError(f"every cell would be skipped; the first: {plan.cells[0].skip_reason}")
-    config = msgspec.to_builtins(plan.config)
-    redactor = redactor_for(plan)
-    output_dir, sweep_id = Path(plan.config.output_dir).expanduser(), new_sweep_id()
-    try:
-        output_dir.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UsageError(f"cannot write to output_dir: {error}") from None
-    tracker = Tracker(locate_store(plan.config.output_dir), create=True)
-
-    interrupted = False
-    with Progress(plan, redactor) as progress, ExitStack() as ray_session:
-        pool = ray_session.enter_context(open_pool(plan.config, sweep_id))
-        refuse_unplaceable(plan, pool.nodes())
-        rows = [planned_row(cell) | shown_settings(cell, redactor) for cell in plan.cells]
-        journal = Journal.create(output_dir, sweep_id, redactor.data(config), rows)
-        publisher = Publisher(plan, journal, tracker, redactor, progress.say)
-        driver = Driver(plan, journal, publisher, progress, redactor)
-        progress.say(f"sweep {sweep_id}: {len(plan.cells)} cells in {launch_count(plan)}")
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is like Ctrl-C
+def run_sweep(plan: Plan, overrides: list[str], catalog: Catalog) -> Ending:
+    tracker = Tracker(writable_store(plan.config.output_dir), create=True)
+    journal = Journal(Path(plan.config.output_dir).expanduser().absolute() / "sweeps" / new_sweep_id())
+    with journal.locked():
         try:
-            driver.run(pool)
-        except KeyboardInterrupt:
-            interrupted = True
-            progress.say("interrupted; keeping the finished cells")
-        finally:
-            ray_session.close()  # frees the GPUs before MLflow is waited for
-            driver.settle_the_rest()
-            in_mlflow = publisher.close(interrupted)
+            journal.create(header_of(plan, journal.sweep_id, overrides, catalog))
+            return continue_sweep(plan, journal, tracker)
+        except Exception:
+            if not any(journal.entries()):  # refused: there is nothing to resume
+                journal.discard()
+            raise
 
-    rows = [publisher.rows[cell.index] for cell in plan.cells]
-    print_results(rows, publisher.conclusions)
-    compared = compare(
-        [(rows[base], rows[new]) for base, new in plan.pairs + plan.unlike_pairs],
-        policy_for(plan.config.compare),
-    )
-    if compared:
-        print()
-        print_comparison(compared, publisher.setups, "table")
-    if in_mlflow:
-        print(f"Sweep {sweep_id} is in MLflow. Open it with: python -m orchestrator ui", file=sys.stderr)
-    else:
-        print(
-            f"error: MLflow lacks part of this sweep. Its measurements are in {journal.folder}",
-            file=sys.stderr,
+
+def continue_sweep(plan: Plan, journal: Journal, tracker: Tracker) -> Ending:
+    """Measures what the journal lacks, and gives MLflow what it lacks. The caller has locked the journal."""
+    config, redactor = plan.config, redactor_for(plan)
+    deadline_s = time.monotonic() + (config.timeouts.sweep_s or math.inf)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is like Ctrl-C
+    ledger, stop = Ledger(plan, journal, redactor), None
+    with Progress(plan, redactor) as progress, ExitStack() as ray_session:
+        for name in ledger.torn:
+            progress.say(f"the journal's entry {name} is damaged, and will be measured again")
+        sweeps, driver = tracker.sweeps(side_sweeps=True), None
+        if work := ledger.work():
+            estimates, preferred = _from_history(plan, tracker, sweeps)
+            pool = ray_session.enter_context(open_pool(config, journal.sweep_id))
+            signal.signal(signal.SIGTERM, signal.default_int_handler)  # Ray has put in a handler of its own
+            devices = Devices(ledger.devices, preferred)
+            refuse_unplaceable(work, pool, devices)
+            driver = Driver(plan, ledger, pool, devices, estimates, progress)
+        publisher = Publisher(
+            plan,
+            journal,
+            tracker,
+            _parent_run(plan, journal, tracker, sweeps, redactor),
+            redactor,
+            progress.say,
         )
-    if interrupted:
-        raise KeyboardInterrupt
-    if any(pair.regressed for pair in compared):
-        return EXIT_REGRESSION
-    return 0 if in_mlflow and all(row["status"] in ("ok", "skipped") for row in rows) else EXIT_BAD_CELL
+        try:
+            journal.mark_done(False)
+            ledger.publish_to(publisher.submit)
+            done = (
+                f", {ledger.cells_settled} of them measured before"
+                if ledger.cells_settled
+                else f" in {launch_count(plan)}"
+            )
+            progress.say(f"sweep {journal.sweep_id}: {len(plan.cells)} cells{done}")
+            if driver:
+                driver.run(deadline_s)
+        except (KeyboardInterrupt, Stopped) as error:
+            stop = error.with_traceback(None)  # its frames hold Ray's handles
+            progress.say(f"{str(error) or 'interrupted'}; keeping the finished cells")
+        except BaseException:
+            ray_session.close()
+            publisher.abort()
+            raise
+        ray_session.close()  # frees the GPUs before MLflow is waited for
+        ledger.settle_the_rest()
+        stored, in_mlflow = publisher.close(ledger.profiles, stopped=stop is not None)
+    journal.mark_done(in_mlflow and ledger.is_done)
+    pairs = [(stored.cells[base], stored.cells[new]) for base, new in plan.pairs + plan.unlike_pairs]
+    return Ending(journal, stored, compare(pairs, policy_for(config.compare)), in_mlflow, stop)
+
+
+def _from_history(plan: Plan, tracker: Tracker, sweeps: list[Row]) -> tuple[Estimates, dict[str, str]]:
+    """Also returns the device that the last sweep of this name had for each ask."""
+    earlier = [sweep for sweep in sweeps if sweep["name"] == plan.config.name and tracker.has_ended(sweep)]
+    rows = [row for sweep in reversed(earlier[:EARLIER_SWEEPS]) for row in tracker.results(sweep).cells]
+    preferred = {ask_of(row["gpus"], row.get("gpu_type")): row["device"] for row in rows if row["device"]}
+    return Estimates(plan, rows), preferred
+
+
+def _parent_run(plan: Plan, journal: Journal, tracker: Tracker, sweeps: list[Row], redactor: Redactor) -> str:
+    """Also ends the runs of any sweep here whose driver was killed."""
+    own = None
+    for sweep in sweeps:
+        other = Journal(journal.folder.with_name(sweep["id"]))
+        if sweep["id"] == journal.sweep_id:
+            own = sweep["run_id"]
+        elif sweep["status"] == "running" and other.folder.is_dir() and not other.is_running():
+            tracker.abandon(sweep["run_id"])
+    config = msgspec.json.format(msgspec.json.encode(redactor.data(msgspec.to_builtins(plan.config))))
+    backends = redactor.data(list(dict.fromkeys(cell.setup.backend_name for cell in plan.cells)))
+    return tracker.start_sweep(
+        journal.sweep_id, plan.config.name, backends, len(plan.cells), {"config.json": config}, own
+    )

@@ -1,136 +1,221 @@
 """The loop of a sweep: ask what is left, start what fits, write down what comes back."""
 
-from collections import defaultdict
+import time
+from collections import Counter
 
-from orchestrator.cluster.placement import Node, place
-from orchestrator.cluster.pool import Ended, Job, Pool
+from orchestrator.cluster.devices import Devices, Node
+from orchestrator.cluster.gpu_clock import GpuClock
+from orchestrator.cluster.job import Ended, Job
+from orchestrator.cluster.placement import Placer, Slot
+from orchestrator.cluster.pool import Pool
 from orchestrator.cluster.progress import Progress
 from orchestrator.engines import engine_for
-from orchestrator.errors import UsageError
-from orchestrator.plan.next_work import Results, missing_repeats, next_work
-from orchestrator.plan.records import PROFILE_REPEAT, Launch, Plan
-from orchestrator.redaction import Redactor
-from orchestrator.results.journal import Journal
-from orchestrator.results.publisher import Publisher
-from orchestrator.results.records import Activity, Outcome, failures
+from orchestrator.errors import Stopped, UsageError
+from orchestrator.plan.estimates import Estimates
+from orchestrator.plan.next_work import in_order
+from orchestrator.plan.records import PROFILE_REPEAT, Launch, Plan, Setup
+from orchestrator.plan.splitting import split
+from orchestrator.results.ledger import Ledger
+from orchestrator.results.records import Activity, Event, Identified, Occupied, Outcome, failures
 
-WAIT_S = 1.0
+TICK_S = 1.0
+PENDING_S = 300  # another job can take a slot between our look and our request
 
 
-def refuse_unplaceable(plan: Plan, nodes: list[Node]) -> None:
+def refuse_unplaceable(work: list[Launch], pool: Pool, devices: Devices) -> None:
     """Ray would wait for ever on a request that no node can meet."""
-    for launch in plan.groups:
-        if problem := _why_unplaceable(launch, nodes):
-            raise UsageError(f"{problem}; use other hardware, or lower its tensor_parallel or gpus")
-
-
-def _why_unplaceable(launch: Launch, nodes: list[Node]) -> str | None:
-    if not nodes:
-        return "the cluster has no node with cores"
-    if launch.setup.gpus > (most := max(node.gpus for node in nodes)):
-        found = f"the largest node has {most}" if most else "Ray has no GPU"
-        return f"{launch.name} needs {launch.setup.gpus} GPU(s) on one node, but {found}"
-    return None
+    nodes = pool.nodes()
+    devices.choose(work, nodes)
+    for launch in [] if pool.can_grow else work:
+        if problem := devices.why_nowhere(launch, nodes):
+            advice = next(
+                iter(pool.unusable.values()), "use other hardware, or change tensor_parallel or gpu_type"
+            )
+            raise UsageError(f"{problem}; {advice}")
 
 
 class Driver:
     def __init__(
-        self, plan: Plan, journal: Journal, publisher: Publisher, progress: Progress, redactor: Redactor
+        self,
+        plan: Plan,
+        ledger: Ledger,
+        pool: Pool,
+        devices: Devices,
+        estimates: Estimates,
+        progress: Progress,
     ) -> None:
-        self._plan, self._journal, self._publisher, self._progress = plan, journal, publisher, progress
-        self._redactor = redactor
-        self._results = Results()
-        self._repeats: dict[int, list[int]] = defaultdict(list)  # what the journal holds
-        self._settled: set[int] = set()
-        self._current_cell: dict[Job, int | None] = {}
+        self._plan, self._ledger, self._pool, self._devices = plan, ledger, pool, devices
+        self._estimates, self._progress = estimates, progress
+        self._clock = GpuClock(ledger.journal.gpu_time())
+        self._waiting: list[Launch] = []
+        self._stuck_since_s: float | None = None
+        self._split_at_s = 0.0
 
-    def run(self, pool: Pool) -> None:
-        self._prepare(pool)
-        ended = None
-        while self._start_what_fits(pool, ended):
-            ended = self._follow_until_a_launch_ends(pool)
+    def run(self, deadline_s: float) -> None:
+        """Raises Stopped if it cannot finish."""
+        try:
+            self._look_ahead([])
+            while self._start_what_fits():
+                if time.monotonic() > deadline_s:
+                    raise Stopped("the time budget, timeouts.sweep_s, is used up")
+                self._follow()
+        finally:
+            self._ledger.journal.record_gpu_time(self._clock.read())
 
-    def settle_the_rest(self) -> None:
-        """Skipped cells, and those that an interruption left, are results too."""
-        for cell in self._plan.cells:
-            if cell.index not in self._settled:
-                self._settle(cell.index)
+    def _follow(self) -> None:
+        """Until a launch ends, or for one tick."""
+        jobs, tick_ends_s = self._pool.jobs, time.monotonic() + TICK_S
+        ended: list[Job] = []
+        while not ended and (left_s := tick_ends_s - time.monotonic()) > 0:
+            ended = [job for job, event in self._pool.next_events(left_s) if self._handle(job, event)]
+            self._clock.observe([*jobs, *ended], time.monotonic())
+        for job in [j for j in jobs if j.state == "pending" and time.monotonic() - j.since_s > PENDING_S]:
+            self._pool.cancel(job)
+            self._progress.ended(job)
+            ended.append(job)
+        if ended:
+            self._look_ahead(ended)
+            self._ledger.journal.record_gpu_time(self._clock.read())
 
-    def _prepare(self, pool: Pool) -> None:
-        """On one node, installing beside a measurement would disturb it, and later would idle a GPU."""
-        if len(nodes := pool.nodes()) > 1:
-            return
-        for launch in self._plan.groups:
-            if engine_for(launch.setup.backend.kind).installable:
-                self._progress.preparing(launch)
-                if problem := pool.prepare(nodes[0], launch.setup):
-                    self._fail(launch, problem)
+    def _handle(self, job: Job, event: Event | Ended) -> bool:
+        """Returns whether the job has given back what it did not measure."""
+        now_s = time.monotonic()
+        if isinstance(event, Activity):
+            if event.cell is not None and job.state == "starting":
+                self._clock.started(job, now_s - job.since_s)
+                self._estimates.learn_startup(job.launch, now_s - job.since_s)
+            if job.state == "pending" or event.cell != job.cell:
+                job.state = "starting" if event.cell is None else "measuring"
+                job.cell, job.since_s = event.cell, now_s
+                job.begun.update([] if event.cell is None else [event.cell])
+            self._progress.activity(job, event)
+        elif isinstance(event, Identified):
+            self._ledger.refuse_changes(job.launch.setup, event)
+        elif isinstance(event, Outcome):
+            measurement, job.cell = event.measurement, None
+            self._clock.measured(job, measurement)
+            if measurement.status == "ok" and measurement.repeat != PROFILE_REPEAT:
+                self._estimates.learn_cell(measurement.cell, measurement.cell_s)
+            self._record(event)
+        elif isinstance(event, Occupied):
+            job.state = "occupied"
+            self._progress.activity(job, Activity(f"waiting, as {event.reason}"))
+        else:
+            self._end(job, event, now_s)
+        return isinstance(event, Occupied | Ended)
 
-    def _start_what_fits(self, pool: Pool, ended: Job | None) -> bool:
-        """Returns whether anything runs."""
-        plan, missing = self._plan, missing_repeats(self._plan, self._results)
-        for index in self._repeats.keys() - missing.keys() - self._settled:
-            self._settle(index)
-        nodes, work = pool.nodes(), next_work(plan, self._results, missing)
-        self._progress.expect(work, len(pool.jobs))
-        # The other side of a comparison takes over the same worker, and so the same GPUs.
-        if ended and (rival := next((w for w in work if plan.turn(w) == plan.turn(ended.launch)), None)):
-            self._progress.started(pool.start(rival, ended.slot))
-        for launch, slot in place(plan, work, nodes, [(job.launch, job.slot) for job in pool.jobs]):
-            self._progress.started(pool.start(launch, slot))
-        pool.release_idle()
-        if not pool.jobs:
-            for launch in work:
-                self._fail(launch, f"nodes were lost: {_why_unplaceable(launch, nodes)}")
-        return bool(pool.jobs)
-
-    def _follow_until_a_launch_ends(self, pool: Pool) -> Job | None:
-        """Returns its job, unless the worker was lost."""
-        while True:
-            for job, event in pool.next_events(WAIT_S):
-                if isinstance(event, Activity):
-                    self._current_cell[job] = event.cell
-                    self._progress.activity(job, event)
-                elif isinstance(event, Outcome):
-                    self._record(event)
-                else:
-                    self._end(job, event)
-                    return None if event.error else job
-
-    def _end(self, job: Job, ended: Ended) -> None:
-        """A lost worker fails the cell that it was on, or all if it never reached one. The rest run anew."""
-        current = self._current_cell.pop(job, None)
-        if ended.error:
-            self._fail(job.launch, ended.error, only_cell=current)
+    def _end(self, job: Job, ended: Ended, now_s: float) -> None:
+        if job.state == "starting":
+            self._clock.started(job, now_s - job.since_s)
         self._progress.ended(job)
-
-    def _fail(self, launch: Launch, reason: str, only_cell: int | None = None) -> None:
-        cells = [cell for cell in launch.cells if only_cell in (None, cell.index)]
-        for outcome in failures(launch, cells, self._redactor.text(reason)):
+        if not ended.error:
+            return
+        # The cause may be the cell that it was on or, unless its whole node is gone, the start.
+        blamed = [cell for cell in job.launch.cells if cell.index == job.cell]
+        if job.slot.node not in self._pool.nodes():
+            self._progress.say(f"lost node {job.slot.node.name}")
+        elif job.state in ("pending", "starting"):
+            blamed = list(job.launch.cells)
+        for outcome in failures(job.launch, blamed, ended.error, may_pass=True):
             self._record(outcome)
+        job.state = "occupied"  # nothing may follow on this slot
 
     def _record(self, outcome: Outcome) -> None:
-        measurement = outcome.measurement
-        index, repeat = measurement.cell, measurement.repeat
-        if repeat == PROFILE_REPEAT:
-            self._journal.record(outcome)
-            self._results.profiled.add(index)
-            self._publisher.profiles[index] = measurement
-        elif repeat in self._repeats[index] or index in self._settled:
-            return
-        else:
-            self._journal.record(outcome)
-            self._repeats[index].append(repeat)
-            if measurement.status == "ok":
-                self._results.figures.setdefault(index, {})[repeat] = measurement.figures
-            else:
-                self._results.spoiled.add(index)
-            is_whole = self._plan.cells[index].looks == 1 and len(self._repeats[index]) == self._plan.repeats
-            if is_whole or measurement.status != "ok":
-                self._settle(index)
-        self._progress.measured(measurement)
+        if status := self._ledger.record(outcome):
+            self._progress.measured(outcome.measurement, status, self._ledger.cells_settled)
 
-    def _settle(self, index: int) -> None:
-        self._settled.add(index)
-        self._progress.settled(index)
-        self._publisher.submit(self._plan.cells[index], sorted(self._repeats[index]))
+    def _look_ahead(self, ended: list[Job]) -> None:
+        plan = self._plan
+        under_way = {(c.index, job.launch.repeat) for job in self._working() for c in job.launch.cells}
+        self._waiting = in_order(self._ledger.work(under_way), self._estimates)
+        # The other side of a comparison takes over the same worker, and so the same GPUs.
+        for job in ended:
+            if job.state in ("starting", "measuring") and (turn := plan.turn(job.launch)):
+                fit = (w for w in self._waiting if (job.slot.node.id, w.group) not in self._pool.unfit)
+                if rival := next((w for w in fit if plan.turn(w) == turn), None):
+                    self._waiting.remove(rival)
+                    self._start(rival, job.slot)
+
+    def _start_what_fits(self) -> bool:
+        """Returns whether anything is left to do."""
+        pool, now_s = self._pool, time.monotonic()
+        nodes = pool.nodes()
+        self._devices.choose(self._waiting, nodes)
+        self._fail_what_no_node_installs(nodes)
+        placer = Placer(self._plan, self._devices, nodes, pool.others_gpus(nodes), pool.unfit)
+        for job in pool.jobs:
+            placer.take(None if job.state == "occupied" else job.launch, job.slot)
+        placed = {id(launch): (launch, slot) for launch, slot in placer.place(self._waiting)}
+        self._waiting = [launch for launch in self._waiting if id(launch) not in placed]
+        for launch, slot in placed.values():
+            self._start(launch, slot)
+        if self._estimates.are_informed and now_s >= self._split_at_s:
+            self._split_at_s = now_s + TICK_S / 2
+            self._share_out(placer, now_s)
+        pool.release_idle()
+        if pool.can_grow:
+            busy = {self._plan.turn(job.launch) for job in self._working()}
+            turns = {self._plan.turn(w) or id(w): w.setup.gpus for w in self._waiting}
+            pool.demand(Counter(gpus for turn, gpus in turns.items() if turn not in busy))
+        self._give_up_if_stuck(nodes, now_s)
+        return bool(self._waiting or self._working())
+
+    def _share_out(self, placer: Placer, now_s: float) -> None:
+        jobs = self._working()
+        backlogs = [job.backlog(now_s, self._estimates) for job in jobs]
+        ends_s = [b.busy_s + self._estimates.cells_s(b.launch.cells) for b in backlogs]
+        queued_s = sum(map(self._estimates.launch_s, self._waiting))
+        self._progress.expect(max([(sum(ends_s) + queued_s) / max(1, len(jobs)), *ends_s]))
+        if idle_gpus := placer.idle_gpus():
+            for position, pieces in split(backlogs, idle_gpus, self._estimates).items():
+                for piece, slot in placer.place(pieces):
+                    self._pool.withdraw(jobs[position], {cell.index for cell in piece.cells})
+                    self._start(piece, slot)
+
+    def _start(self, launch: Launch, slot: Slot) -> None:
+        job = Job(launch, slot, time.monotonic())
+        self._pool.start(job, self._setups_for)
+        self._progress.started(job)
+
+    def _setups_for(self, node: Node) -> dict[int, Setup]:
+        return {
+            group.group: group.setup
+            for group in self._ledger.open_groups()
+            if engine_for(group.setup.backend.kind).installable and self._devices.can_hold(node, group.setup)
+        }
+
+    def _fail_what_no_node_installs(self, nodes: list[Node]) -> None:
+        unfit = self._pool.unfit
+        doubtful, failed = {group for _, group in unfit}, False
+        for launch in (launch for launch in self._waiting if launch.group in doubtful):
+            problems = [
+                unfit.get((n.id, launch.group)) for n in nodes if self._devices.can_hold(n, launch.setup)
+            ]
+            if problems and all(problems):
+                failed = True
+                for outcome in failures(launch, launch.cells, str(problems[0])):
+                    self._record(outcome)
+        if failed:
+            self._look_ahead([])
+
+    def _give_up_if_stuck(self, nodes: list[Node], now_s: float) -> None:
+        pool, unstarted = self._pool, self._waiting or [job.launch for job in self._working()]
+        if not unstarted or any(job.state != "pending" for job in self._working()):
+            self._stuck_since_s = None
+            return
+        if all(launch.setup.gpus in pool.too_wide for launch in unstarted):
+            raise Stopped(
+                f"no node type of the autoscaler has the {unstarted[0].setup.gpus} GPU(s) of "
+                f"{unstarted[0].name}"
+            )
+        why = self._devices.why_nowhere(unstarted[0], nodes) or "what it needs is in use"
+        why = "; ".join([why, *pool.unusable.values()][:2])
+        if self._stuck_since_s is None:
+            self._stuck_since_s = now_s
+            if not pool.jobs:
+                self._progress.say(f"waiting up to timeouts.wait_s: {why}")
+        elif now_s - self._stuck_since_s > self._plan.config.timeouts.wait_s:
+            raise Stopped(f"nothing could start within timeouts.wait_s: {why}")
+
+    def _working(self) -> list[Job]:
+        return [job for job in self._pool.jobs if job.state != "occupied"]

@@ -1,37 +1,32 @@
-"""The sweep's Ray actors. The only module that imports Ray."""
+"""The sweep's Ray tasks and actors. The only module that imports Ray."""
 
+import gc
 import logging
+import math
 import os
-from collections.abc import Iterator
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from orchestrator.cluster.actor import Worker, restore_environment
-from orchestrator.cluster.placement import Node, Slot
+from msgspec.structs import replace
+
+from orchestrator.cluster.actor import Context, Worker, prepare_node, restore_environment, survey
+from orchestrator.cluster.devices import Node
+from orchestrator.cluster.job import Ended, Job
+from orchestrator.cluster.placement import Slot
 from orchestrator.cluster.private_ray import LOOPBACK_ONLY, NORMAL_PRIORITY, QUIET, private_head
 from orchestrator.config.schema import Config
 from orchestrator.errors import UsageError, one_line
-from orchestrator.plan.records import Launch, Setup
+from orchestrator.plan.records import Setup
 from orchestrator.results.records import Event
 
 OBJECT_STORE_BYTES = 2**29  # Ray's default is 30% of the memory, and only results pass through it
-
-
-@dataclass(eq=False)
-class Job:
-    """A launch on a worker."""
-
-    launch: Launch
-    slot: Slot
-    actor: Any
-    events: Any
-
-
-@dataclass(frozen=True)
-class Ended:
-    error: str | None  # set if the worker itself was lost
+FIRST_SURVEY_S = 120
+DEMAND_EVERY_S = 10
+PACKAGE = Path(__file__).resolve().parent.parent
 
 
 @contextmanager
@@ -50,9 +45,12 @@ def open_pool(config: Config, sweep_id: str) -> Iterator["Pool"]:
         else:
             on_loopback = str(settings.address).removeprefix("ray://").startswith(("127.", "localhost"))
             for_ray = QUIET | (LOOPBACK_ONLY if on_loopback else {})
-            options = {"address": settings.address, "runtime_env": {"env_vars": NORMAL_PRIORITY}}
+            # With the package sent along, no node can measure by another release's rules.
+            runtime_env = {"env_vars": NORMAL_PRIORITY, "py_modules": [str(PACKAGE)]}
+            options = {"address": settings.address, "runtime_env": runtime_env}
         users = {name: os.environ.get(name) for name in (*for_ray, "OMP_NUM_THREADS")}
         os.environ.update(for_ray)
+        stack.callback(restore_environment, users)
         import ray  # only now: it reads those variables when it is imported
 
         stack.callback(ray.shutdown)
@@ -64,78 +62,204 @@ def open_pool(config: Config, sweep_id: str) -> Iterator["Pool"]:
             restore_environment({"HOME": users["HOME"]} if settings.embedded else {})
         # Ray gives actors a thread limit, and embedded ones our private HOME. Engines must get neither.
         restored = users if settings.embedded else {"OMP_NUM_THREADS": users["OMP_NUM_THREADS"]}
-        yield Pool(ray, (config, sweep_id, str(Path.cwd()), restored))
+        pool = Pool(ray, Context(config, sweep_id, str(Path.cwd()), restored))
+        stack.callback(pool.close)
+        yield pool
 
 
 class Pool:
-    def __init__(self, ray: Any, worker_arguments: tuple[Any, ...]) -> None:
-        self._ray, self._worker_arguments = ray, worker_arguments
-        self._worker_class = ray.remote(Worker)
+    def __init__(self, ray: Any, context: Context) -> None:
+        self._ray, self._context = ray, context
+        self._worker_class = ray.remote(max_concurrency=2)(Worker)
+        self._survey, self._prepare, self._nothing = (
+            ray.remote(num_cpus=0, max_retries=0)(task) for task in (survey, prepare_node, lambda: None)
+        )
+        self._surveys: dict[str, Any] = {}
+        self._nodes: dict[str, Node] = {}
+        self._preparations: dict[str, Any] = {}  # by node; None once it is done
+        self._workers: dict[Job, tuple[Any, Any]] = {}  # its actor, and the stream of its events
         self._idle: list[tuple[Slot, Any]] = []
+        self._demands: dict[Any, int] = {}
+        self._demanded_s = -math.inf
         self.jobs: list[Job] = []
+        self.unusable: dict[str, str] = {}  # a node's id -> why
+        self.unfit: dict[tuple[str, int], str] = {}  # (a node's id, a group) -> why
+        self.too_wide: set[int] = set()  # GPU counts that the autoscaler has no node type for
+        # An autoscaler, or KubeRay, says which of its groups a node belongs to.
+        grouped = any("ray.io/node-group" in node["Labels"] for node in ray.nodes())
+        settings = context.config.ray
+        self.can_grow = not settings.embedded and (
+            grouped if settings.autoscaling == "auto" else settings.autoscaling
+        )
+        self.nodes(FIRST_SURVEY_S)
 
-    def nodes(self) -> list[Node]:
-        found = [
-            Node(
-                n["NodeID"],
-                n["NodeManagerHostname"],
-                n["Resources"].get("CPU", 0),
-                int(n["Resources"].get("GPU", 0)),
+    def close(self) -> None:
+        """Ray ends the process if any thread drops one of its handles while it shuts down."""
+        for handles in (self._surveys, self._preparations, self._workers, self._idle, self._demands):
+            handles.clear()
+        gc.collect()
+
+    def nodes(self, wait_s: float = 0) -> list[Node]:
+        """Those that are alive and have told us their devices. A head without cores is not meant to work."""
+        alive = {n["NodeID"]: n for n in self._ray.nodes() if n["Alive"] and n["Resources"].get("CPU")}
+        for new in alive.keys() - self._surveys.keys():
+            self._surveys[new] = self._survey.options(scheduling_strategy=self._on(new)).remote()
+        asked = {self._surveys[n]: n for n in alive.keys() - self._nodes.keys() - self.unusable.keys()}
+        for answer in self._ray.wait(list(asked), num_returns=len(asked), timeout=wait_s)[0] if asked else ():
+            found = alive[asked[answer]]
+            name, resources = found["NodeManagerHostname"], found["Resources"]
+            try:
+                gpu_names, cpu_name = self._ray.get(answer)
+            except self._ray.exceptions.RayError as error:
+                self.unusable[asked[answer]] = f"node {name} cannot run this package: {_cause(error)}"
+                continue
+            rays_name = found["Labels"].get("ray.io/accelerator-type") or "GPU"
+            self._nodes[asked[answer]] = Node(
+                asked[answer],
+                name,
+                resources["CPU"],
+                int(resources.get("GPU", 0)),
+                gpu_names or (rays_name,),
+                cpu_name,
             )
-            for n in self._ray.nodes()
-            if n["Alive"]
-        ]
-        return [node for node in found if node.cores]  # a head without cores is not meant to work
+        return [node for node in self._nodes.values() if node.id in alive]
 
-    def prepare(self, node: Node, setup: Setup) -> str | None:
-        """Installs and downloads without holding a GPU. Returns what went wrong, if anything did."""
-        slot = Slot(node, gpus=0, cores=0)
-        actor = self._actor(slot)
-        try:
-            problem: str | None = self._ray.get(actor.prepare.remote(setup))
-        except self._ray.exceptions.RayError as error:
-            return _lost(error)
-        self._idle.append((slot, actor))
-        return problem
+    def others_gpus(self, nodes: list[Node]) -> dict[str, int]:
+        """For each node on which another job holds anything, its GPUs. Ray's figures lag by a moment."""
+        if self._context.config.ray.embedded or self._ray.util.client.ray.is_connected():
+            return {}
+        available = self._ray._private.state.available_resources_per_node()
+        gpus, cores = Counter[str](), dict.fromkeys((node.id for node in nodes), 0.0)
+        for slot in [job.slot for job in self._workers if job.state != "pending"] + [
+            s for s, _ in self._idle
+        ]:
+            gpus[slot.node.id] += slot.gpus
+            cores[slot.node.id] = cores.get(slot.node.id, 0) + slot.cores
+        others = {}
+        for node in nodes:
+            free = available.get(node.id, {})
+            their_gpus = math.ceil(node.gpus - gpus[node.id] - free.get("GPU", 0))
+            their_cores = round(node.cores - cores[node.id] - free.get("CPU", 0), 2)
+            if their_gpus > 0 or their_cores > 0:
+                # A job without GPUs that holds every core is measuring on them.
+                others[node.id] = node.gpus if their_cores == node.cores else max(0, their_gpus)
+        return others
 
-    def start(self, launch: Launch, slot: Slot) -> Job:
-        actor = self._actor(slot)
-        self.jobs.append(Job(launch, slot, actor, actor.run.remote(launch)))
-        return self.jobs[-1]
+    def start(self, job: Job, setups_for: Callable[[Node], dict[int, Setup]]) -> None:
+        """A node first fetches all it may need: later, that would disturb a measurement or idle a GPU."""
+        node = job.slot.node
+        if node.id not in self._preparations:
+            setups = setups_for(node)
+            task = self._prepare.options(scheduling_strategy=self._on(node.id))
+            self._preparations[node.id] = task.remote(self._context, setups) if setups else None
+        self.jobs.append(job)
+        if self._preparations[node.id] is None:
+            self._run(job)
+        else:
+            job.state = "preparing"
+
+    def withdraw(self, job: Job, cells: set[int]) -> None:
+        job.launch = replace(job.launch, cells=tuple(c for c in job.launch.cells if c.index not in cells))
+        if job in self._workers:
+            self._workers[job][0].withdraw.remote(job.number, cells)
+
+    def cancel(self, job: Job) -> None:
+        self.jobs.remove(job)
+        self._ray.kill(self._workers.pop(job)[0])
 
     def release_idle(self) -> None:
         while self._idle:
             self._ray.kill(self._idle.pop()[1])
 
-    def next_events(self, timeout_s: float) -> Iterator[tuple[Job, Event | Ended]]:
-        jobs = {job.events: job for job in self.jobs}
-        ready, _ = self._ray.wait(list(jobs), timeout=timeout_s)
-        for job in map(jobs.__getitem__, ready):
+    def demand(self, widths: Counter[int]) -> None:
+        """Shows an autoscaler the waiting launches, by width. Unlike a request, these tasks end with us."""
+        for task in (
+            self._ray.wait(list(self._demands), num_returns=len(self._demands), timeout=0)[0]
+            if self._demands
+            else ()
+        ):
+            gpus = self._demands.pop(task)
             try:
-                event = self._ray.get(next(job.events))
-            except StopIteration:
-                self._idle.append((job.slot, job.actor))
-                event = Ended(None)
-            except self._ray.exceptions.RayError as error:
-                self._ray.kill(job.actor)
-                event = Ended(_lost(error))
-            if isinstance(event, Ended):
+                self._ray.get(task)
+            except self._ray.exceptions.TaskUnschedulableError:
+                self.too_wide.add(gpus)
+            except self._ray.exceptions.RayError:
+                continue
+        wanted = widths.copy()
+        for task, gpus in list(self._demands.items()):
+            wanted[gpus] -= 1
+            if wanted[gpus] < 0:
+                self._ray.cancel(task)
+                del self._demands[task]
+        if +wanted and time.monotonic() - self._demanded_s > DEMAND_EVERY_S:
+            self._demanded_s = time.monotonic()
+            for gpus in wanted.elements():
+                self._demands[self._nothing.options(num_gpus=gpus, num_cpus=1).remote()] = gpus
+
+    def next_events(self, timeout_s: float) -> Iterator[tuple[Job, Event | Ended]]:
+        """Waits for one, and then takes all that are there."""
+        awaited: dict[Any, Job | str] = {events: job for job, (_, events) in self._workers.items()}
+        awaited |= {task: node for node, task in self._preparations.items() if task is not None}
+        if not awaited:
+            time.sleep(timeout_s)
+        elif self._ray.wait(list(awaited), timeout=timeout_s)[0]:
+            for ready in self._ray.wait(list(awaited), num_returns=len(awaited), timeout=0)[0]:
+                source = awaited[ready]
+                yield from (
+                    self._prepared(source) if isinstance(source, str) else [(source, self._next(source))]
+                )
+
+    def _next(self, job: Job) -> Event | Ended:
+        actor, events = self._workers[job]
+        try:
+            event: Event = self._ray.get(next(events))
+            return event
+        except StopIteration:
+            self._idle.append((job.slot, actor))
+            ended = Ended()
+        except self._ray.exceptions.RayError as error:
+            self._ray.kill(actor)
+            ended = Ended(f"the worker failed: {_cause(error)}")
+        self.jobs.remove(job)
+        del self._workers[job]
+        return ended
+
+    def _prepared(self, node: str) -> Iterator[tuple[Job, Ended]]:
+        try:
+            problems = self._ray.get(self._preparations[node])
+        except self._ray.exceptions.RayError as error:
+            self.unusable[node] = (
+                f"node {self._nodes.pop(node).name} was lost while it installed: {_cause(error)}"
+            )
+            problems = {}
+        self._preparations[node] = None
+        self.unfit |= {(node, group): problem for group, problem in problems.items()}
+        for job in [job for job in self.jobs if job.slot.node.id == node]:
+            if node in self.unusable or job.launch.group in problems:
                 self.jobs.remove(job)
-            yield job, event
+                yield job, Ended()
+            else:
+                self._run(job)
 
-    def _actor(self, slot: Slot) -> Any:
-        for position, (held, _) in enumerate(self._idle):
-            if held == slot:
-                return self._idle.pop(position)[1]
-        on_node = self._ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(
-            slot.node.id, soft=False
-        )
-        options = self._worker_class.options(
-            num_gpus=slot.gpus, num_cpus=slot.cores, scheduling_strategy=on_node
-        )
-        return options.remote(*self._worker_arguments)
+    def _run(self, job: Job) -> None:
+        slot = job.slot
+        position = next((n for n, (held, _) in enumerate(self._idle) if held == slot), None)
+        if position is None:
+            options = {
+                "num_gpus": slot.gpus,
+                "num_cpus": slot.cores,
+                "scheduling_strategy": self._on(slot.node.id),
+            }
+            actor = self._worker_class.options(**options).remote(self._context)
+        else:
+            actor = self._idle.pop(position)[1]
+        job.state, job.since_s = "pending", time.monotonic()
+        self._workers[job] = actor, actor.run.remote(job.number, job.launch, slot.device)
+
+    def _on(self, node: str) -> Any:
+        return self._ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
 
 
-def _lost(error: Exception) -> str:
+def _cause(error: Exception) -> str:
     cause = getattr(error, "cause", None)
-    return f"the worker failed: {one_line(repr(cause) if cause else error, 400)}"
+    return one_line(repr(cause) if cause else error, 400)

@@ -8,11 +8,13 @@ from pathlib import Path
 
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "",  # or else `ray start` reports that reporting is off
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or else `uv run` makes Ray copy the working folder
 }
 LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # despite its name, also on Linux
 NORMAL_PRIORITY = {"RAY_worker_niceness": "0"}  # an unprivileged process cannot take niceness back
 MAX_TEMP_DIR_CHARS = 20  # Ray adds about 85, and a socket's path ends at 107
+_TOKEN = secrets.token_hex(32)  # a process keeps the first token that Ray reads, also for its next head
 
 
 @contextmanager
@@ -27,5 +29,5 @@ def private_head() -> Iterator[dict[str, str]]:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         Path(home, ".ray").mkdir(mode=0o700)
         Path(home, ".ray/auth_token").touch(mode=0o600)
-        Path(home, ".ray/auth_token").write_text(secrets.token_hex(32))  # or Ray makes one, and says so
+        Path(home, ".ray/auth_token").write_text(_TOKEN)  # or Ray makes one, and says so
         yield {"HOME": home, "RAY_TMPDIR": home, **QUIET, **LOOPBACK_ONLY, **NORMAL_PRIORITY}

@@ -17,11 +17,10 @@ from omegaconf.errors import OmegaConfBaseException
 
 from orchestrator.config.catalog import SHIPPED, Catalog
 from orchestrator.config.check import checked
-from orchestrator.config.schema import Config
+from orchestrator.config.schema import ENGINE_AXES, Config
 from orchestrator.errors import UsageError, one_line, unknown
 
 PRIMARY = "orchestrator"
-GROUP_AXES = ("model", "backend", "compression")
 
 
 class UserConfigsFirst(SearchPathPlugin):
@@ -41,7 +40,7 @@ def compose(overrides: Sequence[str], catalog: Catalog) -> Config:
 
 
 def show(flags: Sequence[str], overrides: Sequence[str], catalog: Catalog) -> None:
-    """Answers Hydra's own flags, such as --help and --cfg job."""
+    """Answers Hydra's own flags, such as --cfg job."""
 
     def run_nothing(_: Any) -> None:
         raise UsageError(f"{' '.join(flags)} does not apply to a sweep; see --help")
@@ -64,6 +63,14 @@ def override(key: str, value: Any) -> str:
         return "null" if item is None else str(item)
 
     return f"{key}={written(value)}"
+
+
+def narrowed_to(config: Config, rows: Sequence[dict[str, Any]]) -> list[str]:
+    """Overrides that leave the smallest grid with these cells in it, on whichever backend."""
+    axes = [axis for axis, values in config.grid.items() if values is not None and axis != "backend"]
+    values = {axis: list({repr(row[axis]): row[axis] for row in rows}.values()) for axis in axes}
+    dummy = any(row["dummy_weights"] for row in rows)  # an MLA twin in the whole grid may have implied it
+    return [*(override(f"grid.{axis}", values[axis]) for axis in axes), override("dummy_weights", dummy)]
 
 
 def at_cpu_size(overrides: Sequence[str], catalog: Catalog) -> list[str] | None:
@@ -104,7 +111,7 @@ def _for_hydra(argument: str, catalog: Catalog) -> str:
             )
         # Naming the package here makes a sweep file's header line optional.
         return f"+sweep@_global_={value}" if key == "sweep" else f"workload={value}"
-    if key in GROUP_AXES:
+    if key in ENGINE_AXES:
         key = f"grid.{key}"
     if key.startswith("grid.") and value != "null" and not value.startswith("["):
         value = f"[{value}]"

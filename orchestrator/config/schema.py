@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+ENGINE_AXES = ("model", "backend", "compression", "gpu_type")  # the others are workload fields
 MAX_CELLS = 100_000
 MAX_REQUESTS = 1_000_000
 MAX_INPUT_LEN, MAX_OUTPUT_LEN = 2**20, 2**15
@@ -102,12 +103,22 @@ class Timeouts(Section, frozen=True, kw_only=True):
     connect_s: Positive
     stall_s: Positive
     cell_s: Positive
+    sweep_s: Positive | None
+    wait_s: Positive
+    mlflow_s: Positive
+
+
+class Prune(Section, frozen=True, kw_only=True):
+    after_days: Annotated[float, Meta(ge=1)] | None
+    keep: tuple[str, ...]
 
 
 class RayConfig(Section, frozen=True, kw_only=True):
     address: str | None
     gpus: Gpus | None
     cores_per_gpu: Count
+    autoscaling: bool | Literal["auto"]
+    allow_busy_gpus: bool
 
     @property
     def embedded(self) -> bool:
@@ -130,5 +141,6 @@ class Config(Section, frozen=True, kw_only=True):
     backends: dict[str, dict[str, Any]]
     timeouts: Timeouts
     ray: RayConfig
+    prune: Prune
     output_dir: str
     cache_dir: str

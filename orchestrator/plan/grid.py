@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from functools import cache
+from itertools import product
 from typing import Any
 
 from msgspec.structs import replace
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 from orchestrator.analysis.policy import policy_for
 from orchestrator.compression.base import Method
 from orchestrator.config.catalog import Catalog
-from orchestrator.config.schema import MAX_CELLS, Config, Workload
+from orchestrator.config.schema import ENGINE_AXES, MAX_CELLS, Config, Workload
 from orchestrator.engines import engine_for
 from orchestrator.errors import UsageError, unknown
 from orchestrator.plan.backends import backend_settings, resolve_backend
@@ -20,12 +21,10 @@ from orchestrator.plan.limits import context_tokens_for, why_impossible
 from orchestrator.plan.loads import expand_loads
 from orchestrator.plan.models import resolve_model
 from orchestrator.plan.quality import is_probed
-from orchestrator.plan.records import Cell, Launch, Load, Plan, Setup
+from orchestrator.plan.records import Cell, Hardware, Launch, Load, Plan, Setup
 from orchestrator.plan.rivals import bases_of, cell_pairs
-from orchestrator.plan.setups import Hardware, build_setup, gpus_for, plain_layout
+from orchestrator.plan.setups import build_setup, gpus_for, plain_layout
 from orchestrator.plan.shape import Model
-
-ENGINE_AXES = ("model", "backend", "compression")
 
 
 def make_plan(config: Config, catalog: Catalog, hardware: Hardware) -> Plan:
@@ -44,6 +43,7 @@ def make_plan(config: Config, catalog: Catalog, hardware: Hardware) -> Plan:
 
     bases = bases_of(backends, config.compare.base)
     policy_for(config.compare)
+    gpu_types = list(dict.fromkeys(name and str(name).lower() for name in axes.get("gpu_type", [None])))
     cells: list[Cell] = []
     for model in models:
         choices = {}
@@ -55,9 +55,9 @@ def make_plan(config: Config, catalog: Catalog, hardware: Hardware) -> Plan:
             ]
         # Whatever a twin is compared with must have dummy weights too.
         dummy = any(c.method and c.method.needs_dummy_weights for found in choices.values() for c in found)
-        for label, backend in backends.items():
+        for (label, backend), gpu_type in product(backends.items(), gpu_types):
             setups = [
-                build_setup(config, hardware, model, label, backend, choice, dummy)
+                build_setup(config, hardware, model, label, backend, choice, dummy, gpu_type)
                 for choice in choices[label]
             ]
             variants = list(zip(axes["compression"], choices[label][1:], setups[1:], strict=True))
@@ -70,7 +70,7 @@ def make_plan(config: Config, catalog: Catalog, hardware: Hardware) -> Plan:
         )
         cells[index] = replace(cells[index], looks=looks, probed=probed)
     repeats = 1 if config.launches == "auto" else config.launches
-    return Plan(config, tuple(cells), _groups(config, cells, bases), repeats, pairs, unlike, looks)
+    return Plan(config, hardware, tuple(cells), _groups(config, cells, bases), repeats, pairs, unlike, looks)
 
 
 def _cells(
@@ -83,6 +83,7 @@ def _cells(
 ) -> list[Cell]:
     """Those of one model on one backend. A variant is a value of the compression axis, and what it means."""
     compares = any(choice.method and choice.name != UNCOMPRESSED for _, choice, _ in variants)
+    on_gpu = {} if config.grid.get("gpu_type") is None else {"gpu_type": plain.gpu_type}
     first_value: dict[str, Any] = {}
     cells: list[Cell] = []
     for value, choice, setup in variants:
@@ -93,7 +94,7 @@ def _cells(
             axes = {"model": model.name, "backend": setup.backend_name, "input_len": load.workload.input_len}
             cell = Cell(
                 index=first_index + len(cells),
-                axes=axes | {"compression": UNCOMPRESSED if value is None else value, **point},
+                axes=axes | {"compression": UNCOMPRESSED if value is None else value, **on_gpu, **point},
                 model=model,
                 setup=setup,
                 load=load,
@@ -110,7 +111,8 @@ def _cells(
 def _groups(config: Config, cells: list[Cell], bases: dict[str, str]) -> tuple[Launch, ...]:
     def family_of(cell: Cell) -> tuple[object, ...]:
         setup = cell.setup
-        return cell.model.name, bases.get(setup.backend_name, setup.backend_name), setup.kv_name, setup.gpus
+        base = bases.get(setup.backend_name, setup.backend_name)
+        return cell.model.name, base, setup.kv_name, setup.gpus, setup.gpu_type
 
     families: dict[object, dict[str, list[Cell]]] = defaultdict(lambda: defaultdict(list))
     for cell in cells:
@@ -120,7 +122,9 @@ def _groups(config: Config, cells: list[Cell], bases: dict[str, str]) -> tuple[L
     for family, members in enumerate(families.values()):
         for group in members.values():
             context_tokens = max(context_tokens_for(cell, config.quality) for cell in group)
-            groups.append(Launch(len(groups), family, 0, group[0].setup, context_tokens, tuple(group)))
+            groups.append(
+                Launch(len(groups), family, 0, group[0].setup, context_tokens, tuple(group), len(members) > 1)
+            )
     return tuple(groups)
 
 
@@ -134,7 +138,7 @@ def _axes(config: Config) -> dict[str, list[Any]]:
             axes[axis] = list(
                 {repr(v): v for v in (values if isinstance(values, list) else [values])}.values()
             )
-    for axis in (*ENGINE_AXES, *axes):
+    for axis in ("model", "backend", "compression", *axes):
         if not axes.get(axis):
             raise UsageError(f"grid.{axis} is empty; give it values, or name a sweep: +sweep=long_context")
     if (count := math.prod(map(len, axes.values()))) > MAX_CELLS:

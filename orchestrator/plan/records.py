@@ -13,6 +13,13 @@ from orchestrator.plan.shape import Model
 PROFILE_REPEAT = -1  # marks a launch that profiles, and measures nothing
 
 
+class Hardware(Struct, frozen=True):
+    """What planning knows of the place where the sweep will run."""
+
+    has_gpu: bool
+    gpu_memory_bytes: int | None = None
+
+
 class Setup(Struct, frozen=True, kw_only=True):
     """Everything about an engine process that cells must agree on to share it."""
 
@@ -28,6 +35,7 @@ class Setup(Struct, frozen=True, kw_only=True):
     kv_budget_bytes: int | None  # per GPU
     kv_capacity_tokens: int | None  # by arithmetic, for the budget or else the GPU
     max_sequences: int | None
+    gpu_type: str | None  # as the grid asks for it
 
 
 class KvFit(Struct, frozen=True, kw_only=True):
@@ -110,14 +118,18 @@ class Launch(Struct, frozen=True):
     setup: Setup
     context_tokens: int
     cells: tuple[Cell, ...]
+    has_rival: bool  # its family has another group
 
     @property
     def name(self) -> str:
-        return f"{self.setup.model.name} {self.setup.backend_name} kv={self.setup.kv_name}"
+        setup = self.setup
+        on = f" on {setup.gpu_type}" if setup.gpu_type else ""
+        return f"{setup.model.name} {setup.backend_name} kv={setup.kv_name}{on}"
 
 
 class Plan(Struct, frozen=True):
     config: Config
+    hardware: Hardware
     cells: tuple[Cell, ...]
     groups: tuple[Launch, ...]  # the first launch of each
     repeats: int  # at least
@@ -129,6 +141,8 @@ class Plan(Struct, frozen=True):
     def least_launches(self) -> int:
         return len(self.groups) * self.repeats
 
-    def turn(self, launch: Launch) -> tuple[int, int]:
-        """Launches with the same turn run one after another, on one worker."""
+    def turn(self, launch: Launch) -> tuple[int, int] | None:
+        """Launches with the same turn run one after another, on one worker. None: it can run anywhere."""
+        if not launch.has_rival:
+            return None
         return launch.family, launch.repeat if self.looks == 1 else 0

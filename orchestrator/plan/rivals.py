@@ -24,7 +24,7 @@ def cell_pairs(cells: Sequence[Cell], bases: dict[str, str], comparable: bool) -
     """(base, new) by index, that can or cannot be compared. Not those where both are skipped."""
 
     def point(cell: Cell) -> tuple[object, ...]:
-        return cell.model.name, cell.method_name, id(cell.load)
+        return cell.model.name, cell.method_name, cell.setup.gpu_type, id(cell.load)
 
     # Of two cells with one method the later is skipped, so the earlier must win here.
     at = {

@@ -2,25 +2,16 @@
 
 import re
 
-from msgspec import Struct
-
 from orchestrator.config.schema import BackendConfig, Config
 from orchestrator.engines import engine_for
 from orchestrator.errors import UsageError
 from orchestrator.plan.compression import UNCOMPRESSED, Choice
-from orchestrator.plan.gpu_types import free_for_cache_bytes, gpu_memory_bytes
+from orchestrator.plan.gpu_types import MEMORY_GIB, free_for_cache_bytes, gpu_memory_bytes
 from orchestrator.plan.kv_layout import Layout, kv_layout
-from orchestrator.plan.records import Setup
+from orchestrator.plan.records import Hardware, Setup
 from orchestrator.plan.shape import Model
 
 MIN_BUDGET_BYTES = 2**16
-
-
-class Hardware(Struct, frozen=True):
-    """What planning knows of the place where the sweep will run."""
-
-    has_gpu: bool
-    gpu_memory_bytes: int | None = None
 
 
 def parse_size_bytes(size: str | int, where: str) -> int:
@@ -62,6 +53,7 @@ def build_setup(
     backend: BackendConfig,
     choice: Choice,
     dummy: bool,
+    gpu_type: str | None,
 ) -> Setup:
     engine, method = engine_for(backend.kind), choice.method
     model = method.served_model(source) if method else source
@@ -74,7 +66,8 @@ def build_setup(
     sized_by_hand = set(engine.kv_size_args) & set(backend.args)
     if budget_bytes and sized_by_hand:
         raise UsageError(f"backend '{name}' sets {sized_by_hand.pop()}; remove it or set kv_budget=null")
-    memory_bytes = gpu_memory_bytes(config.assume_gpu) if config.assume_gpu else hardware.gpu_memory_bytes
+    known_gpu = gpu_type if gpu_type in MEMORY_GIB else config.assume_gpu
+    memory_bytes = gpu_memory_bytes(known_gpu) if known_gpu else hardware.gpu_memory_bytes
     cache_bytes = budget_bytes = budget_bytes if engine.installable else None
     if not budget_bytes and memory_bytes and layout and not sized_by_hand:
         cache_bytes = free_for_cache_bytes(
@@ -97,4 +90,5 @@ def build_setup(
         kv_budget_bytes=budget_bytes,
         kv_capacity_tokens=capacity_tokens,
         max_sequences=engine.max_sequences(backend, memory_bytes),
+        gpu_type=gpu_type,
     )

@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from orchestrator.errors import UsageError, one_line
 
 _RELEASE = re.compile(r"v?(\d[\w.+!-]*)")
 _COMMIT = re.compile(r"[0-9a-f]{7,40}")
+_NO_LIST = "cannot list the versions between the two; give --versions"
 
 
 def with_source(backend: BackendConfig, label: str) -> BackendConfig:
@@ -37,9 +39,9 @@ def versions_between(backend: BackendConfig, good: str, bad: str, scratch_dir: s
     """Oldest first, without the two ends."""
     if _COMMIT.fullmatch(good) and _COMMIT.fullmatch(bad) and backend.repository:
         url = backend.repository.partition("#")[0]
-        _output(["git", "clone", "--quiet", "--bare", "--filter=tree:0", "--", url, scratch_dir])
+        _output(["git", "clone", "--quiet", "--bare", "--filter=tree:0", "--", url, scratch_dir], _NO_LIST)
         commits = _output(
-            ["git", "-C", scratch_dir, "rev-list", "--first-parent", "--reverse", f"{good}..{bad}"]
+            ["git", "-C", scratch_dir, "rev-list", "--first-parent", "--reverse", f"{good}..{bad}"], _NO_LIST
         )
         if not commits:
             raise UsageError(f"{bad} does not come after {good} in {url}")
@@ -48,21 +50,24 @@ def versions_between(backend: BackendConfig, good: str, bad: str, scratch_dir: s
         raise UsageError("this backend has no releases to look up; list its versions with --versions")
     # uv knows the user's package indexes, but can only name the newest match. So walk down from the top.
     releases = [bad]
-    command = [find_uv_bin(), "pip", "compile", "--quiet", "--no-deps", "--no-header", "--no-annotate", "-"]
     while releases[-1] != good:
-        wanted = f"{_distribution(backend)}>={good},<={releases[-1]},!={releases[-1]}"
-        releases.append(_output(command, wanted).strip().rpartition("==")[2])
+        releases.append(newest_release(backend, _NO_LIST, f">={good},<={releases[-1]},!={releases[-1]}"))
     return releases[-2:0:-1]
+
+
+def newest_release(backend: BackendConfig, failure: str, limits: str = "") -> str:
+    """`failure` begins the message if there is none."""
+    command = [find_uv_bin(), "pip", "compile", "--quiet", "--no-deps", "--no-header", "--no-annotate"]
+    command += ["--python", sys.executable, "--upgrade", "-"]  # --upgrade: not from uv's cache of the index
+    return _output(command, failure, _distribution(backend) + limits).strip().rpartition("==")[2]
 
 
 def _distribution(backend: BackendConfig) -> str:
     return re.split(r"[=<> @]", backend.packages[0])[0] if backend.packages else backend.kind
 
 
-def _output(command: list[str], given: str = "") -> str:
+def _output(command: list[str], failure: str, given: str = "") -> str:
     done = subprocess.run(command, input=given, capture_output=True, text=True, check=False)
     if done.returncode:
-        raise UsageError(
-            f"cannot list the versions between the two; give --versions ({one_line(done.stderr, 300)})"
-        )
+        raise UsageError(f"{failure} ({one_line(done.stderr, 300)})")
     return done.stdout

@@ -1,5 +1,6 @@
 """A cell as users see it: one flat row, with the same names in exports and in MLflow."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -23,6 +24,7 @@ TEXTS = (
     "reason",
     "note",
     "hardware",
+    "device",
     "prompt_format",
     "attention_backend",
     "kv_cache_dtype",
@@ -32,7 +34,8 @@ TEXTS = (
     "quality",
 )
 LISTS = ("findings", "thin_percentiles")
-OBJECTS = ("finding_details", "per_launch", "eval_scores", "kernel_shares", "probe_answers")
+_MAPPINGS = ("finding_details", "per_launch", "eval_scores", "kernel_shares")
+OBJECTS = (*_MAPPINGS, "probe_answers")
 COUNTS = (
     *(field.name for field in _ARITHMETIC if field.type == int | None),
     "kv_window_tokens",
@@ -41,6 +44,7 @@ COUNTS = (
     "rounds",
     "launches",
     "looks",
+    "retries",
     "kv_capacity_tokens",
     "preemptions",
     "prefix_cache_hit_tokens",
@@ -80,6 +84,7 @@ MEASURES = (
     "retrieval_accuracy",
     "greedy_agreement",
     "startup_s",
+    "cell_s",
     "cold_output_throughput",
     "cold_mean_ttft_ms",
 )
@@ -93,7 +98,7 @@ def blank_row(params: Row) -> Row:
         **params,
         **_NOTHING,
         **{name: [] for name in (*LISTS, "probe_answers")},
-        **{name: {} for name in OBJECTS[:-1]},
+        **{name: {} for name in _MAPPINGS},
     }
 
 
@@ -121,6 +126,10 @@ def planned_row(cell: Cell) -> Row:
         "reason": cell.skip_reason,
         **msgspec.structs.asdict(cell.kv),
     }
+
+
+def is_fine(rows: Iterable[Row]) -> bool:
+    return all(row["status"] in ("ok", "skipped") for row in rows)
 
 
 def redactor_for(plan: Plan) -> Redactor:

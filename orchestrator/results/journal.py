@@ -1,29 +1,52 @@
 """A sweep's results on disk. Each file is written whole or not at all, and before MLflow hears of it."""
 
+import fcntl
 import os
+import re
 import secrets
+import shutil
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import pyarrow as pa
 from msgspec import Struct
 
-from orchestrator.errors import UsageError
+from orchestrator.errors import Stopped, UsageError
+from orchestrator.plan.records import Hardware
 from orchestrator.results.fields import FORMAT_VERSION, Row
-from orchestrator.results.records import Measurement, Outcome
+from orchestrator.results.records import GpuTime, Measurement, Outcome, from_parquet
+
+HEADER, GPU_TIME, DONE = "sweep.json", "gpu-time.json", "done"
+_ENTRY = re.compile(r"(\d+)-(-?\d+)(-lost)?\.json")
 
 
 def new_sweep_id() -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
 
 
+class Invocation(Struct, frozen=True, kw_only=True):
+    """What it takes to make a sweep's plan again."""
+
+    overrides: list[str]
+    config_dir: str | None
+    cwd: str
+    hardware: Hardware
+
+
 class Header(Struct, frozen=True, kw_only=True):
-    format_version: int
+    """Holds no secret."""
+
+    format_version: int = FORMAT_VERSION
     sweep_id: str
     name: str
-    config: dict[str, Any]  # without its secrets
+    config: dict[str, Any]
     cells: list[Row]  # as planned
+    setups: dict[str, Any] | None = None  # by the launch's name
+    invocation: Invocation | None = None
 
 
 class Journal:
@@ -32,42 +55,118 @@ class Journal:
         self.sweep_id = folder.name
 
     @classmethod
-    def create(cls, output_dir: Path, sweep_id: str, config: dict[str, Any], cells: list[Row]) -> "Journal":
-        journal = cls(output_dir / "sweeps" / sweep_id)
-        header = Header(
-            format_version=FORMAT_VERSION, sweep_id=sweep_id, name=config["name"], config=config, cells=cells
-        )
-        try:
-            journal.folder.mkdir(parents=True)
-            journal._write("sweep.json", msgspec.json.encode(header))
-        except OSError as error:
-            raise UsageError(f"cannot write to output_dir: {error}") from None
-        return journal
+    def all_in(cls, output_dir: Path) -> list["Journal"]:
+        """Newest first."""
+        headers = sorted(output_dir.glob(f"sweeps/*/{HEADER}"), key=lambda path: -path.stat().st_mtime_ns)
+        return [cls(header.parent) for header in headers]
 
-    def record(self, outcome: Outcome) -> None:
-        stem = f"{outcome.measurement.cell}-{outcome.measurement.repeat}"
-        if outcome.requests_parquet:
-            self._write(f"{stem}.parquet", outcome.requests_parquet)
-        if outcome.engine_log:
-            self._write(f"{stem}.log", outcome.engine_log.encode())
+    def create(self, header: Header) -> None:
+        self._write(HEADER, msgspec.json.encode(header))
+
+    def discard(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Held by the driver of a running sweep, and freed however that ends."""
+        with self._writing():
+            self.folder.mkdir(parents=True, exist_ok=True)
+            lock = (self.folder / "lock").open("a")
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise UsageError(f"sweep {self.sweep_id} is still running") from None
+            yield
+
+    def is_running(self) -> bool:
+        with suppress(UsageError), self.locked():
+            return False
+        return True
+
+    @property
+    def is_done(self) -> bool:
+        """Measured and published in full."""
+        return (self.folder / DONE).exists()
+
+    def mark_done(self, done: bool) -> None:
+        with suppress(OSError):  # the mark only helps `resume` choose
+            (self.folder / DONE).touch() if done else (self.folder / DONE).unlink()
+
+    def header(self) -> Header:
+        try:
+            header = msgspec.json.decode((self.folder / HEADER).read_bytes(), type=Header)
+        except (OSError, msgspec.DecodeError) as error:
+            raise UsageError(f"{self.folder / HEADER} is damaged ({error}); run the sweep again") from None
+        if header.format_version > FORMAT_VERSION:
+            raise UsageError(f"sweep {self.sweep_id} was stored by a later release; upgrade to read it")
+        return header
+
+    def record(self, outcome: Outcome, lost: bool = False) -> None:
+        """A lost attempt is kept beside the one that replaces it."""
+        stem = _stem(outcome.measurement.cell, outcome.measurement.repeat, lost)
+        for kind, content in (("parquet", outcome.requests_parquet), ("log", outcome.engine_log.encode())):
+            if content:
+                self._write(f"{stem}.{kind}", content)
+            else:
+                (self.folder / f"{stem}.{kind}").unlink(missing_ok=True)
         self._write(
             f"{stem}.json", msgspec.json.encode(outcome.measurement)
         )  # last: it makes the entry count
 
-    def read(self, cell: int, repeat: int) -> Outcome:
+    def read(self, cell: int, repeat: int, lost: bool = False) -> Outcome:
         entry, requests, log = (
-            self.folder / f"{cell}-{repeat}.{kind}" for kind in ("json", "parquet", "log")
+            self.folder / f"{_stem(cell, repeat, lost)}.{kind}" for kind in ("json", "parquet", "log")
         )
         return Outcome(
             msgspec.json.decode(entry.read_bytes(), type=Measurement),
             requests.read_bytes() if requests.exists() else b"",
-            log.read_bytes().decode() if log.exists() else "",
+            log.read_bytes().decode(errors="replace") if log.exists() else "",
         )
+
+    def entries(self) -> Iterator[tuple[str, Measurement | None, bool]]:
+        """Each one's file name, its measurement unless it is torn, and whether it is a lost attempt."""
+        for name in sorted(path.name for path in self.folder.iterdir()):
+            if parts := _ENTRY.fullmatch(name):
+                yield name, self._whole(int(parts[1]), int(parts[2]), bool(parts[3])), bool(parts[3])
+
+    def _whole(self, cell: int, repeat: int, lost: bool) -> Measurement | None:
+        try:
+            outcome = self.read(cell, repeat, lost)
+            has_requests = from_parquet([outcome]) is not None
+        except (OSError, msgspec.DecodeError, pa.ArrowException):
+            return None
+        measurement = outcome.measurement
+        return measurement if has_requests or measurement.status == "failed" or repeat < 0 else None
+
+    def record_gpu_time(self, spent: GpuTime) -> None:
+        self._write(GPU_TIME, msgspec.json.encode(spent))
+
+    def gpu_time(self) -> GpuTime:
+        with suppress(OSError, msgspec.DecodeError):
+            return msgspec.json.decode((self.folder / GPU_TIME).read_bytes(), type=GpuTime)
+        return GpuTime()
 
     def _write(self, name: str, content: bytes) -> None:
         partial = self.folder / f"{name}.partial"
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(self.folder / name)
+        with self._writing():
+            try:
+                with partial.open("wb") as file:
+                    file.write(content)
+                    file.flush()
+                    os.fsync(file.fileno())
+                partial.replace(self.folder / name)
+            except OSError:
+                partial.unlink(missing_ok=True)
+                raise
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:  # to measure on would only spend GPU time on results that cannot be kept
+            raise Stopped(f"cannot write to output_dir: {error.strerror}: {self.folder}") from None
+
+
+def _stem(cell: int, repeat: int, lost: bool) -> str:
+    return f"{cell}-{repeat}{'-lost' * lost}"

@@ -1,128 +1,175 @@
 """Copies settled cells from the journal to MLflow, on a thread, so that no GPU waits for MLflow."""
 
-from collections.abc import Callable, Sequence
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 
 import msgspec
+from msgspec import Struct
 
 from orchestrator.analysis.conclusions import conclusions
 from orchestrator.analysis.findings import annotate
 from orchestrator.analysis.policy import policy_for
 from orchestrator.errors import one_line
-from orchestrator.plan.records import Cell, Plan
+from orchestrator.plan.records import Plan
 from orchestrator.redaction import Redactor
-from orchestrator.results.fields import Row, cell_params, planned_row
+from orchestrator.results.fields import Row, cell_params, is_fine, planned_row, shown_settings
 from orchestrator.results.journal import Journal
-from orchestrator.results.records import Measurement, from_parquet, to_parquet
+from orchestrator.results.records import Measurement, Sample, Stored, from_parquet, to_parquet
 from orchestrator.results.reproduce import reproduce_script
 from orchestrator.results.setups import Described, describe_setup
-from orchestrator.results.summary import summarize
-from orchestrator.results.tracking import Stored, Tracker
+from orchestrator.results.summary import MAX_REASON_CHARS, summarize
+from orchestrator.results.tracking import AMENDED, CellRun, Tracker
+
+RETRY_S = 5
+
+
+class _Entry(Struct, frozen=True):
+    """A cell as MLflow gets it."""
+
+    params: Row
+    samples: list[Sample]
+    files: dict[str, bytes]
+    finished_ms: int  # of its last launch; with their count, this tells whether a run is up to date
+    launches: int
 
 
 class Publisher:
     def __init__(
-        self, plan: Plan, journal: Journal, tracker: Tracker, redactor: Redactor, say: Callable[[str], None]
+        self,
+        plan: Plan,
+        journal: Journal,
+        tracker: Tracker,
+        parent_id: str,
+        redactor: Redactor,
+        say: Callable[[str], None],
     ) -> None:
-        self._plan, self._journal, self._tracker, self._redactor, self._say = (
-            plan,
-            journal,
-            tracker,
-            redactor,
-            say,
-        )
+        self._plan, self._journal, self._tracker, self._parent_id = plan, journal, tracker, parent_id
+        self._redactor, self._say = redactor, say
         self._context_tokens = {
-            cell.index: launch.context_tokens for launch in plan.groups for cell in launch.cells
+            c.index: launch.context_tokens for launch in plan.groups for c in launch.cells
         }
-        config = msgspec.json.format(msgspec.json.encode(redactor.data(msgspec.to_builtins(plan.config))))
-        self._parent_id = tracker.start_sweep(
-            journal.sweep_id,
-            plan.config.name,
-            [redactor.data(cell.axes) for cell in plan.cells],
-            {"config.json": config},
-        )
         self._thread = ThreadPoolExecutor(1)
-        self._tasks: list[Future[bool]] = []
-        self._run_ids: dict[int, str] = {}
-        self.rows: dict[int, Row] = {}
-        self.conclusions: list[str] = []
-        self.setups: dict[str, Described] = {}
-        self.profiles: dict[int, Measurement] = {}
-        self.unpublished: dict[int, Sequence[int]] = {}
+        self._tasks: deque[Future[None]] = deque()
+        self._backlog: dict[int, tuple[list[int], list[int]]] = {}
+        self._runs: dict[int, CellRun] | None = None  # None: MLflow must be asked what it holds
+        self._retry_at_s, self._is_down = 0.0, False
+        self._rows = [planned_row(cell) | shown_settings(cell, redactor) for cell in plan.cells]
+        self._setups: dict[str, Described] = {}
 
-    def submit(self, cell: Cell, repeats: Sequence[int]) -> None:
-        """`repeats` are the launches that the journal holds for this cell."""
-        self._tasks.append(self._thread.submit(self._publish, cell, repeats))
+    def submit(self, index: int, repeats: list[int], retried: list[int]) -> None:
+        while self._tasks and self._tasks[0].done():
+            self._tasks.popleft().result()
+        if repeats or self._plan.cells[index].skip_reason:  # a cell that never ran gets its run on `resume`
+            self._tasks.append(self._thread.submit(self._publish, index, repeats, retried))
 
-    def close(self, interrupted: bool) -> bool:
-        """Adds what needs every cell, and ends the parent run. Returns whether MLflow has it all."""
-        for task in self._tasks:
-            task.result()
+    def close(self, profiles: Mapping[int, Measurement], stopped: bool) -> tuple[Stored, bool]:
+        """Adds what needs every cell, and ends the parent run. Also returns whether MLflow has it all."""
+        while self._tasks:
+            self._tasks.popleft().result()
         self._thread.shutdown()
-        for index, repeats in list(self.unpublished.items()):
-            if not self._publish(self._plan.cells[index], repeats):
-                break
-        published = [dict(self.rows[cell.index]) for cell in self._plan.cells]
-        for index, found in self.profiles.items():
-            self.rows[index]["kernel_shares"] = found.kernel_shares
+        rows = self._rows
+        for index, found in profiles.items():
+            rows[index]["kernel_shares"] = found.kernel_shares
             if found.reason:
-                self.rows[index]["note"] = f"not profiled: {found.reason[:300]}"
-        rows = annotate([self.rows[cell.index] for cell in self._plan.cells])
-        self.conclusions = conclusions(rows, policy_for(self._plan.config.compare))
-        fine = not self.unpublished and all(row["status"] in ("ok", "skipped") for row in self.rows.values())
-        try:
-            for index, (before, row) in enumerate(zip(published, rows, strict=True)):
-                changed = {name: value for name, value in row.items() if value != before[name]}
-                if changed and index not in self.unpublished:
-                    self._tracker.amend_cell(self._run_ids[index], changed)
-            status = "KILLED" if interrupted else "FINISHED" if fine else "FAILED"
-            self._tracker.end_sweep(self._parent_id, status, Stored(rows, self.setups, self.conclusions))
-        except Exception as error:
-            self._say(f"MLflow did not take the end of the sweep: {one_line(error, 200)}")
-            return False
-        return not self.unpublished
+                rows[index]["note"] = f"not profiled: {found.reason[:300]}"
+        sentences = conclusions(annotate(rows), policy_for(self._plan.config.compare))
+        stored = Stored(rows, self._setups, sentences, self._journal.gpu_time())
+        status = "KILLED" if stopped else "FINISHED" if is_fine(rows) else "FAILED"
+        give_up_s = time.monotonic() + self._plan.config.timeouts.mlflow_s
+        while not self._attempt(lambda: self._end(stored, status)):
+            if (left_s := give_up_s - time.monotonic()) <= 0:
+                return stored, False
+            time.sleep(min(RETRY_S, left_s))
+        return stored, True
 
-    def _publish(self, cell: Cell, repeats: Sequence[int]) -> bool:
-        outcomes = [self._journal.read(cell.index, repeat) for repeat in repeats]
-        measurements = [outcome.measurement for outcome in outcomes]
-        requests = from_parquet(outcomes)
-        self.rows[cell.index] = row = (
-            summarize(cell, measurements, requests) if outcomes else planned_row(cell)
-        )
-        row |= (params := self._redactor.data(cell_params(cell)))
-        row["backend_version"] = self._redactor.data(
-            row["backend_version"]
-        )  # a wheel's URL may hold a password
-        files = {}
-        if outcomes:
-            row["setup_id"], described = describe_setup(measurements[-1].provenance)
-            self.setups[row["setup_id"]] = described
-            script = reproduce_script(
-                cell, self._plan.config, self._context_tokens[cell.index], self._redactor
-            )
-            files = {
-                "reproduce.sh": script.encode(),
-                "engine.log": "".join(outcome.engine_log for outcome in outcomes).encode(),
-                "provenance.json": msgspec.json.format(
-                    msgspec.json.encode([m.provenance for m in measurements])
-                ),
-                "requests.parquet": b"" if requests is None else to_parquet(requests),
-            }
-        samples = [sample for measurement in measurements for sample in measurement.samples]
+    def abort(self) -> None:
+        """For a sweep that is refused halfway, or broken."""
+        self._thread.shutdown(cancel_futures=True)
+        with suppress(Exception):
+            self._tracker.abandon(self._parent_id)
+
+    def _publish(self, index: int, repeats: list[int], retried: list[int]) -> None:
+        self._rows[index], entry = self._read(index, repeats, retried)
+        self._backlog[index] = repeats, retried
+        if time.monotonic() >= self._retry_at_s:
+            self._attempt(lambda: self._catch_up({index: entry}))
+
+    def _attempt(self, write: Callable[[], None]) -> bool:
         try:
-            if cell.index not in self._run_ids:
-                self._run_ids[cell.index] = self._tracker.start_cell(
-                    self._parent_id,
-                    self._journal.sweep_id,
-                    cell.index,
-                    self._redactor.text(cell.name),
-                    params,
-                )
-            files = {name: content for name, content in files.items() if content}
-            self._tracker.finish_cell(self._run_ids[cell.index], params, row, samples, files)
-        except Exception as error:  # whatever MLflow's trouble, the cell is on disk and the sweep goes on
-            self.unpublished[cell.index] = repeats
-            self._say(f"MLflow did not take {cell.name}: {one_line(error, 200)}")
+            write()
+        except Exception as error:  # whatever MLflow's trouble, the cells are on disk and the sweep goes on
+            if not self._is_down:
+                self._say(f"MLflow takes no results; they wait in the journal: {one_line(error, 200)}")
+            # A request may have failed after it took effect.
+            self._runs, self._is_down, self._retry_at_s = None, True, time.monotonic() + RETRY_S
             return False
-        self.unpublished.pop(cell.index, None)
+        if self._is_down:
+            self._say("MLflow takes results again")
+        self._is_down = False
         return True
+
+    def _catch_up(self, at_hand: dict[int, _Entry]) -> None:
+        if self._runs is None:
+            self._runs = self._tracker.cell_runs(self._parent_id)
+        for index, launches in list(self._backlog.items()):
+            entry, row = at_hand.get(index) or self._read(index, *launches)[1], self._rows[index]
+            source, run = f"{entry.launches}/{entry.finished_ms}", self._runs.get(index)
+            if run and run.source != source:  # MLflow cannot take a figure back, so the run is replaced
+                self._tracker.retire(run.id)
+            if not run or run.source != source:
+                name = self._redactor.text(self._plan.cells[index].name)
+                run_id = self._tracker.start_cell(
+                    self._parent_id, self._journal.sweep_id, index, name, entry.params, source
+                )
+                run = CellRun(run_id, source, None)
+            if run.amendable is None:
+                self._tracker.finish_cell(
+                    run.id, entry.params, row, entry.samples, entry.files, entry.finished_ms
+                )
+                run = CellRun(run.id, source, {name: row[name] for name in AMENDED if row[name]})
+            self._runs[index] = run
+            del self._backlog[index]
+
+    def _end(self, stored: Stored, status: str) -> None:
+        self._catch_up({})
+        for index, run in list((self._runs or {}).items()):
+            row, before = self._rows[index], run.amendable or {}
+            if row["status"] == "planned":  # its entry was torn, or its failure is to be tried again
+                self._tracker.retire(run.id)
+            elif changed := {name: row[name] for name in AMENDED if (row[name] or None) != before.get(name)}:
+                self._tracker.amend_cell(run.id, changed)
+        self._tracker.end_sweep(self._parent_id, status, stored)
+
+    def _read(self, index: int, repeats: list[int], retried: list[int]) -> tuple[Row, _Entry]:
+        cell = self._plan.cells[index]
+        params = self._redactor.data(cell_params(cell))
+        if not repeats:
+            return self._rows[index], _Entry(params, [], {}, 0, 0)
+        outcomes = [self._journal.read(index, repeat) for repeat in repeats]
+        lost = [self._journal.read(index, repeat, lost=True) for repeat in retried]
+        measurements, requests = [outcome.measurement for outcome in outcomes], from_parquet(outcomes)
+        row = summarize(cell, measurements, requests) | params | {"retries": len(lost)}
+        row["backend_version"] = self._redactor.data(row["backend_version"])  # it may be a wheel's URL
+        if lost and row["status"] == "ok":
+            retry = f"measured at the second attempt; in the first, {lost[0].measurement.reason}"
+            row["note"] = "; ".join(filter(None, [row["note"], retry[:MAX_REASON_CHARS]]))
+        row["setup_id"], described = describe_setup(measurements[-1].provenance)
+        self._setups.setdefault(row["setup_id"], described)
+        script = reproduce_script(cell, self._plan.config, self._context_tokens[index], self._redactor)
+        files = {
+            "reproduce.sh": script.encode(),
+            "engine.log": "".join(outcome.engine_log for outcome in outcomes).encode(),
+            "lost-attempts.log": "".join(outcome.engine_log for outcome in lost).encode(),
+            "provenance.json": msgspec.json.format(msgspec.json.encode([m.provenance for m in measurements])),
+            "requests.parquet": b"" if requests is None else to_parquet(requests),
+        }
+        return row, _Entry(
+            params,
+            [sample for measurement in measurements for sample in measurement.samples],
+            {name: content for name, content in files.items() if content},
+            int(1000 * max(measurement.finished_s for measurement in measurements)),
+            len(measurements),
+        )

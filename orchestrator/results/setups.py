@@ -12,7 +12,7 @@ Described = dict[str, dict[str, str]]  # section -> name -> value
 
 # These differ from one launch or one environment to the next, and mean nothing.
 _INCIDENTAL = re.compile(
-    r"(^|_)(port|seed|path|dir|host|pid|status)($|_)|^(model|tokenizer|served_model_name|version|engine)$"
+    r"(^|_)(port|seed|path|dir|cache_root|workspace_base|host|pid|status)($|_)|^(model|tokenizer|served_model_name|version|engine)$"
     r"|^(python)?path$|cuda_visible_devices|init_method|kv_cache_size_tokens|max_concurrency|num_gpu_blocks$"
     r"|max_total_num_tokens|startup",
     re.IGNORECASE,

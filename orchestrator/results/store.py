@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
+from orchestrator.errors import UsageError
+
 EXPERIMENT = "orchestrator"
-BISECT_PREFIX = "bisect-"  # names the sweeps that are steps of a bisection, and never `latest`
+BISECT_PREFIX, CONFIRM_PREFIX = "bisect-", "confirm-"
 PRIVATE_MLFLOW = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
@@ -24,6 +26,25 @@ class Store:
     @property
     def absent(self) -> bool:
         return self.database is not None and not self.database.exists()
+
+
+def is_side_sweep(name: str) -> bool:
+    """A step of a bisection, or a night's check, which is never `latest`."""
+    return name.startswith((BISECT_PREFIX, CONFIRM_PREFIX))
+
+
+def writable_store(output_dir: str) -> Store:
+    folder, store = Path(output_dir).expanduser().absolute(), locate_store(output_dir)
+    if store.database and "/runtime_resources/working_dir_files/" in str(folder):
+        raise UsageError(
+            "Ray deletes a job's working folder, and the results would go with it; "
+            "set output_dir to a lasting folder, or MLFLOW_TRACKING_URI to a server"
+        )
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"cannot write to output_dir: {error}") from None
+    return store
 
 
 def locate_store(output_dir: str) -> Store:

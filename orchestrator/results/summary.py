@@ -49,6 +49,7 @@ def summarize(cell: Cell, measurements: Sequence[Measurement], all_requests: pa.
         "launches": len(measurements),
         "kv_capacity_tokens": min(capacities, default=None),
         "startup_s": fmean(startups_s) if startups_s else None,
+        "cell_s": fmean(m.cell_s for m in measurements) or None,
         "preemptions": _total(m.preemptions for m in measurements),
         "prefix_cache_hit_tokens": _total(m.cached_tokens for m in measurements),
         "gpu_idle_s": max((m.gpu_idle_s for m in measurements if m.gpu_idle_s is not None), default=None),

@@ -10,14 +10,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import msgspec
 from filelock import FileLock
 from msgspec.structs import replace
 
-from orchestrator.results.store import BISECT_PREFIX, EXPERIMENT, PRIVATE_MLFLOW, Store
+from orchestrator.results.store import EXPERIMENT, PRIVATE_MLFLOW, Store, is_side_sweep
 
 os.environ.update(PRIVATE_MLFLOW)  # MLflow reads these when it is imported
+# It would repeat a request for minutes, even one that creates a run. The publisher tries again by itself.
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "60")
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
@@ -37,24 +41,33 @@ from orchestrator.results.fields import (
     Row,
     blank_row,
 )
-from orchestrator.results.records import Sample
-from orchestrator.results.setups import Described
+from orchestrator.results.records import Sample, Stored
 
-RESULTS_FILE = "results.json"
+RESULTS_FILE, RESULTS_TAG = "results.json", "orchestrator.results"
+# The fields that are known only when the sweep has ended.
+AMENDED = (
+    "findings",
+    "finding_details",
+    "compression_rate_observed",
+    "greedy_agreement",
+    "kernel_shares",
+    "note",
+)
 DESCRIPTION = "mlflow.note.content"
 MAX_TAG_CHARS = 8000
 PAGE_RUNS = 1000
-_RUN_STATUS = {"ok": "FINISHED", "skipped": "FINISHED", "planned": "KILLED"}
+_RUN_STATUS = {"ok": "FINISHED", "skipped": "FINISHED"}
 
 
-class Stored(msgspec.Struct, frozen=True):
-    cells: list[Row]
-    setups: dict[str, Described] = {}  # by the cells' setup_id
-    conclusions: list[str] = []
+class CellRun(msgspec.Struct, frozen=True):
+    id: str
+    source: str  # stands for the journal entries that it was made from
+    amendable: Row | None  # what it has of AMENDED, or None if it is half written
 
 
 class Tracker:
     def __init__(self, store: Store, create: bool) -> None:
+        self._uri = store.uri
         self._results_uris: dict[str, str] = {}
         logging.getLogger("mlflow").setLevel(logging.WARNING)
         logging.getLogger("alembic").setLevel(logging.WARNING)
@@ -81,14 +94,53 @@ class Tracker:
             tags = {"mlflow.experimentKind": "custom_model_development"}  # opens on runs, not on traces
             self._experiment = self._client.create_experiment(EXPERIMENT, store.artifact_root, tags)
 
-    def start_sweep(self, sweep_id: str, name: str, cells: Sequence[Row], files: dict[str, bytes]) -> str:
-        tags = {**_identity(sweep_id, "sweep"), "sweep_name": name, "cells": str(len(cells))}
-        tags["backends"] = "\n".join(dict.fromkeys(cell["backend"] for cell in cells))[:MAX_TAG_CHARS]
-        run_id: str = self._client.create_run(
-            self._experiment, tags=tags, run_name=f"{name} {sweep_id}"
-        ).info.run_id
-        self._attach(run_id, files)
-        return run_id
+    def start_sweep(
+        self,
+        sweep_id: str,
+        name: str,
+        backends: Sequence[str],
+        cells: int,
+        files: dict[str, bytes],
+        run_id: str | None = None,
+    ) -> str:
+        """Or reopens the run `run_id`. Either shows, before any GPU time is spent, that we can write."""
+        tags = {**_identity(sweep_id, "sweep"), "sweep_name": name, "cells": str(cells)}
+        tags["backends"] = "\n".join(backends)[:MAX_TAG_CHARS]
+        new_id = None
+        try:
+            if run_id:
+                self._client.set_tag(run_id, RESULTS_TAG, "")  # the file is out of date
+                self._client.update_run(run_id, "RUNNING")
+            else:
+                info = self._client.create_run(
+                    self._experiment, tags=tags, run_name=f"{name} {sweep_id}"
+                ).info
+                run_id = new_id = info.run_id
+                _refuse_misplaced_artifacts(self._uri, info.artifact_uri)
+            self._attach(run_id, files)
+        except Exception as error:
+            with suppress(Exception):
+                self.retire(new_id) if new_id else self.abandon(run_id or "")
+            raise UsageError(
+                Redactor().text(f"cannot write to MLflow at {self._uri}: {one_line(error, 300)}")
+            ) from None
+        return str(run_id)
+
+    def abandon(self, parent_id: str) -> None:
+        """Ends the runs of a sweep that could not end them itself."""
+        for run in list(
+            self._search(f"tags.`mlflow.parentRunId` = '{parent_id}' and attributes.status = 'RUNNING'")
+        ):
+            self.retire(run.info.run_id)
+        self._client.set_terminated(parent_id, "KILLED")
+
+    def retire(self, run_id: str) -> None:
+        self._client.set_terminated(run_id, "KILLED")
+        self._client.delete_run(run_id)
+
+    def baseline(self, name: str | None) -> Row | None:
+        accepted = [sweep for sweep in self.sweeps() if sweep["accepted"] and name in (None, sweep["name"])]
+        return max(accepted, key=lambda sweep: sweep["accepted"], default=None)
 
     def accept(self, sweep: Row) -> None:
         self._client.set_tag(sweep["run_id"], "accepted", str(time.time()))
@@ -96,16 +148,23 @@ class Tracker:
     def end_sweep(self, run_id: str, status: str, stored: Stored) -> None:
         # One file is read in milliseconds, where a thousand runs take many seconds.
         self._attach(run_id, {RESULTS_FILE: msgspec.json.encode(stored)})
-        self._client.set_tag(run_id, "orchestrator.results", RESULTS_FILE)
+        self._client.set_tag(run_id, RESULTS_TAG, RESULTS_FILE)
+        if stored.gpu_time:
+            spent = msgspec.structs.asdict(stored.gpu_time).items()
+            metrics = [Metric(f"gpu_time/{name}", value, _now_ms(), 0) for name, value in spent]
+            self._client.log_batch(run_id, metrics, synchronous=True)
         if stored.conclusions:
             self._client.set_tag(run_id, DESCRIPTION, _markdown(stored.conclusions))
         self._client.set_terminated(run_id, status)
 
-    def start_cell(self, parent_id: str, sweep_id: str, index: int, name: str, params: Row) -> str:
+    def start_cell(
+        self, parent_id: str, sweep_id: str, index: int, name: str, params: Row, source: str = ""
+    ) -> str:
         tags = {
             **_identity(sweep_id, "cell"),
             "mlflow.parentRunId": parent_id,
             "orchestrator.cell": str(index),
+            "orchestrator.source": source,
             # Params are text in MLflow; this gives them back their order and their types.
             "orchestrator.params": json.dumps(
                 {key: not isinstance(value, str) for key, value in params.items()}
@@ -114,9 +173,15 @@ class Tracker:
         return str(self._client.create_run(self._experiment, tags=tags, run_name=name).info.run_id)
 
     def finish_cell(
-        self, run_id: str, params: Row, row: Row, samples: Sequence[Sample], files: dict[str, bytes]
+        self,
+        run_id: str,
+        params: Row,
+        row: Row,
+        samples: Sequence[Sample],
+        files: dict[str, bytes],
+        at_ms: int = 0,
     ) -> None:
-        """May be repeated after a failure."""
+        """May be repeated after a failure: MLflow drops a figure that it has for the same time."""
         self._attach(run_id, files)
         series = [
             Metric(name, value, int(1000 * sample.at_s), step)
@@ -125,7 +190,7 @@ class Tracker:
         ]
         self._client.log_batch(
             run_id,
-            metrics=series + _metrics(row),
+            metrics=series + _metrics(row, at_ms or _now_ms()),
             params=[
                 Param(key, value if isinstance(value, str) else json.dumps(value))
                 for key, value in params.items()
@@ -136,13 +201,15 @@ class Tracker:
         self._client.set_terminated(run_id, _RUN_STATUS.get(row["status"], "FAILED"))
 
     def amend_cell(self, run_id: str, changed: Row) -> None:
-        self._client.log_batch(run_id, metrics=_metrics(changed), tags=_tags(changed), synchronous=True)
+        self._client.log_batch(
+            run_id, metrics=_metrics(changed, _now_ms()), tags=_tags(changed), synchronous=True
+        )
 
-    def sweeps(self, bisect_steps: bool = False) -> list[Row]:
+    def sweeps(self, side_sweeps: bool = False) -> list[Row]:
         """Newest first."""
         runs = list(self._search("tags.`orchestrator.role` = 'sweep'"))
         self._results_uris = {
-            r.info.run_id: r.info.artifact_uri for r in runs if "orchestrator.results" in r.data.tags
+            r.info.run_id: r.info.artifact_uri for r in runs if r.data.tags.get(RESULTS_TAG)
         }
         return [
             {
@@ -157,7 +224,7 @@ class Tracker:
                 "format_version": int(run.data.tags["orchestrator.format"]),
             }
             for run in runs
-            if bisect_steps or not run.data.tags["sweep_name"].startswith(BISECT_PREFIX)
+            if side_sweeps or not is_side_sweep(run.data.tags["sweep_name"])
         ]
 
     def find_sweep(self, reference: str) -> Row:
@@ -166,7 +233,7 @@ class Tracker:
             sweep["id"]: sweep for sweep in sweeps
         }
         by_id = (
-            sweep for sweep in self.sweeps(bisect_steps=True) if reference in (sweep["id"], sweep["run_id"])
+            sweep for sweep in self.sweeps(side_sweeps=True) if reference in (sweep["id"], sweep["run_id"])
         )
         if found := known.get(reference) or next(by_id, None):
             return found
@@ -186,14 +253,29 @@ class Tracker:
                 return replace(stored, cells=[row | blank_row({}) | row for row in stored.cells])
         return Stored(self._rows_of_runs(sweep))
 
+    def has_ended(self, sweep: Row) -> bool:
+        """And so can be read at once."""
+        return sweep["run_id"] in self._results_uris and sweep["format_version"] <= FORMAT_VERSION
+
+    def cell_runs(self, parent_id: str) -> dict[int, CellRun]:
+        found = {}
+        for index, run in self._children(parent_id):
+            row = _row(run) if run.info.status != "RUNNING" else None
+            amendable = row and {name: row[name] for name in AMENDED if row[name]}
+            found[index] = CellRun(run.info.run_id, run.data.tags.get("orchestrator.source", ""), amendable)
+        return found
+
     def _rows_of_runs(self, sweep: Row) -> list[Row]:
-        runs = self._search(
-            f"tags.`mlflow.parentRunId` = '{sweep['run_id']}' and tags.`orchestrator.role` = 'cell'"
-        )
         by_index = {
-            int(run.data.tags["orchestrator.cell"]): _row(run) for run in runs if "status" in run.data.tags
+            index: _row(run) for index, run in self._children(sweep["run_id"]) if "status" in run.data.tags
         }
         return [by_index[index] for index in sorted(by_index)]
+
+    def _children(self, parent_id: str) -> Iterator[tuple[int, Run]]:
+        for run in self._search(
+            f"tags.`mlflow.parentRunId` = '{parent_id}' and tags.`orchestrator.role` = 'cell'"
+        ):
+            yield int(run.data.tags["orchestrator.cell"]), run
 
     def _search(self, condition: str) -> Iterator[Run]:
         token = None
@@ -221,13 +303,31 @@ def _identity(sweep_id: str, role: str) -> dict[str, str]:
     }
 
 
-def _metrics(row: Row) -> list[Metric]:
+def _refuse_misplaced_artifacts(tracking_uri: str, artifact_uri: str) -> None:
+    server = urlsplit(tracking_uri)
+    is_remote = server.scheme.startswith("http") and server.hostname not in ("localhost", "127.0.0.1", "::1")
+    if (
+        is_remote
+        and urlsplit(artifact_uri).scheme in ("", "file")
+        and not Path(urlsplit(artifact_uri).path).parents[2].is_dir()
+    ):
+        raise UsageError(
+            f"it keeps artifacts in its own folder {artifact_uri}, which this machine does not share; "
+            "start it with --artifacts-destination, and rename the experiment so that a new one is made"
+        )
+
+
+def _now_ms() -> int:
+    return int(1000 * time.time())
+
+
+def _metrics(row: Row, at_ms: int) -> list[Metric]:
     figures = {name: row[name] for name in COUNTS + MEASURES if row.get(name) is not None}
     figures |= {
         re.sub(r"[^\w/-]", "_", f"eval/{name}"): score
         for name, (score, _) in row.get("eval_scores", {}).items()
     }
-    return [Metric(name, value, int(1000 * time.time()), 0) for name, value in figures.items()]
+    return [Metric(name, value, at_ms, 0) for name, value in figures.items()]
 
 
 def _tags(row: Row) -> list[RunTag]:

@@ -1,14 +1,19 @@
 """Things that are built once on a node and then shared."""
 
+import fcntl
 import hashlib
 import re
 import shutil
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from filelock import FileLock
+
+MARKER = ".complete"
 
 
 def built_once(parent: Path, label: str, recipe: Any, build: Callable[[Path], None]) -> Path:
@@ -17,8 +22,8 @@ def built_once(parent: Path, label: str, recipe: Any, build: Callable[[Path], No
     It is built in place and marked last, since a virtual environment cannot be renamed.
     """
     digest = hashlib.sha256(msgspec.json.encode(recipe, order="sorted")).hexdigest()[:12]
-    folder = parent / f"{re.sub(r'[^A-Za-z0-9.]+', '-', label)[-60:].strip('.-')}-{digest}"
-    marker = folder / ".complete"
+    folder = parent / f"{_plain(label)}-{digest}"
+    marker = folder / MARKER
     parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
         if not marker.exists():
@@ -29,5 +34,31 @@ def built_once(parent: Path, label: str, recipe: Any, build: Callable[[Path], No
             except BaseException:
                 shutil.rmtree(folder, ignore_errors=True)
                 raise
-            marker.touch()
+        marker.touch()  # its time is that of the last use
     return folder
+
+
+@contextmanager
+def in_use(folder: Path) -> Iterator[None]:
+    """Keeps `prune` off a folder of `built_once`, for as long as this process lives at most."""
+    with (folder / MARKER).open() as marker:
+        fcntl.flock(marker, fcntl.LOCK_SH)
+        yield
+
+
+def prune(parent: Path, unused_s: float, kept_labels: Iterable[str]) -> None:
+    kept = set(map(_plain, kept_labels))
+    for marker in parent.glob(f"*/{MARKER}"):
+        folder = marker.parent
+        if folder.name.rpartition("-")[0] in kept:
+            continue
+        # Either lock fails with an OSError if someone is building or using it.
+        with suppress(OSError), FileLock(f"{folder}.lock", blocking=False), marker.open("r+") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if time.time() - marker.stat().st_mtime > unused_s:
+                marker.unlink()
+                shutil.rmtree(folder)
+
+
+def _plain(label: str) -> str:
+    return re.sub(r"[^A-Za-z0-9.]+", "-", label)[-60:].strip(".-")

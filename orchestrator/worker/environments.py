@@ -6,16 +6,20 @@ import platform
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from uv import find_uv_bin
 
+from orchestrator.config.schema import Prune
 from orchestrator.engines import engine_for
 from orchestrator.errors import LaunchError, one_line
 from orchestrator.plan.records import Setup
-from orchestrator.worker.cache import built_once
+from orchestrator.worker.cache import built_once, in_use, prune
 from orchestrator.worker.process import GuardedProcess
 
+ENVS, COMPILED = "envs", "compiled"
 # The first of two copies on the path is the one that gets imported.
 _LIST_PACKAGES = (
     "import importlib.metadata as m, json;"
@@ -63,8 +67,29 @@ def ensure_python(setup: Setup, cache_dir: Path) -> str:
         sys.base_prefix,
         platform.machine(),
     ]
-    label = f"{backend.kind}-{Path(backend.version.partition('?')[0]).name}"
-    return str(built_once(cache_dir / "envs", label, recipe, build) / "venv/bin/python")
+    return str(built_once(cache_dir / ENVS, _label(setup), recipe, build) / "venv/bin/python")
+
+
+@contextmanager
+def engine_caches(setup: Setup, python: str, packages: dict[str, str], cache_dir: Path) -> Iterator[Path]:
+    """The folder for what this engine compiles. Neither it nor the environment is pruned meanwhile."""
+    compiled = built_once(cache_dir / COMPILED, _label(setup), [python, packages], lambda _: None)
+    built = [folder for folder in Path(python).parents if folder.parent == cache_dir / ENVS]
+    with ExitStack() as stack:
+        for folder in (compiled, *built):
+            stack.enter_context(in_use(folder))
+        yield compiled
+
+
+def prune_engines(settings: Prune, cache_dir: Path) -> None:
+    if settings.after_days:
+        for parent in (ENVS, COMPILED):
+            prune(cache_dir / parent, settings.after_days * 86_400, settings.keep)
+
+
+def _label(setup: Setup) -> str:
+    backend = setup.backend
+    return f"{backend.kind}-{Path((backend.version or 'own').partition('?')[0]).name}"
 
 
 def installed_packages(python: str, env: dict[str, str]) -> dict[str, str]:

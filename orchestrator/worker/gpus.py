@@ -8,6 +8,8 @@ from typing import Any
 import pynvml
 from msgspec import Struct
 
+# What the driver itself, or a desktop, may take.
+IDLE_MEMORY_BYTES, IDLE_MEMORY_SHARE, IDLE_LOAD_PCT = 2 * 2**30, 0.03, 20
 # NVML's reasons for lowered clocks, less the harmless ones: idle, and clocks that the user set.
 _THROTTLE_REASONS = (
     pynvml.nvmlClocksThrottleReasonSwPowerCap
@@ -58,6 +60,23 @@ class Gpus:
             "cuda_driver": lambda _: pynvml.nvmlSystemGetCudaDriverVersion(),
         }
         return [{name: _read(reader, gpu) for name, reader in readers.items()} for gpu in self._handles]
+
+    def pids(self) -> set[int]:
+        """Of the processes that compute on them, as the host numbers them."""
+        found = (_read(pynvml.nvmlDeviceGetComputeRunningProcesses, gpu) or () for gpu in self._handles)
+        return {process.pid for processes in found for process in processes}
+
+    def sign_of_use(self) -> str | None:
+        """In a container, NVML may list no process of another, but still shows its memory and its load."""
+        if pids := self.pids():
+            return f"process {min(pids)} computes on it"
+        for gpu in self._handles:
+            memory = _read(pynvml.nvmlDeviceGetMemoryInfo, gpu)
+            if memory and memory.used > max(IDLE_MEMORY_BYTES, IDLE_MEMORY_SHARE * memory.total):
+                return f"{memory.used / 2**30:.1f} GiB of its memory are in use"
+            if (load := _read(pynvml.nvmlDeviceGetUtilizationRates, gpu)) and load.gpu > IDLE_LOAD_PCT:
+                return f"it is {load.gpu}% busy"
+        return None
 
     def sample(self) -> GpuSample:
         return GpuSample(

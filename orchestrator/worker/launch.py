@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Container, Generator, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from orchestrator.redaction import Redactor
 from orchestrator.results.records import (
     Activity,
     Event,
+    Identified,
     LaunchFacts,
     Measurement,
     Outcome,
@@ -27,6 +28,7 @@ from orchestrator.results.records import (
 )
 from orchestrator.results.summary import launch_figures
 from orchestrator.worker.bench import Bench, ProbeError
+from orchestrator.worker.claims import stranger_among
 from orchestrator.worker.gpus import Gpus, visible_gpus
 from orchestrator.worker.measure import CellRun
 from orchestrator.worker.profile import profile
@@ -34,74 +36,104 @@ from orchestrator.worker.provenance import describe_machine, describe_weights, h
 from orchestrator.worker.quality import QualityChecks
 from orchestrator.worker.readiness import still_generates, wait_until_generating, wait_until_listed
 from orchestrator.worker.sampler import Sampler
-from orchestrator.worker.server import Server, is_first_start, serve
+from orchestrator.worker.server import Server, serve
+
+PORT_ATTEMPTS = 3
 
 
-def run_launch(launch: Launch, config: Config, sweep_id: str, cwd: str) -> Iterator[Event]:
-    """Yields an outcome for each cell, but leaves out those that come after the engine dies or hangs."""
-    return _Launch(launch, config, sweep_id, cwd).run()
-
-
-class _Launch:
-    def __init__(self, launch: Launch, config: Config, sweep_id: str, cwd: str) -> None:
+class LaunchRun:
+    def __init__(
+        self,
+        launch: Launch,
+        device: str | None,
+        withdrawn: Container[int],
+        config: Config,
+        sweep_id: str,
+        cwd: str,
+    ) -> None:
+        """Cells may be added to `withdrawn` at any time, and are then passed over."""
         self.launch, self.setup, self.config, self.cwd = launch, launch.setup, config, cwd
+        self._withdrawn = withdrawn
         backend = self.setup.backend
         api_key = {"key": os.environ.get(backend.api_key_env or "")}
         self.redactor = Redactor(msgspec.to_builtins([backend, config]), api_key)
         self.gpus = visible_gpus() if self.setup.gpus else Gpus("")
         self.provenance: dict[str, Any] = describe_machine(self.gpus)
         self.facts = LaunchFacts(
-            hardware=hardware_name(self.setup, self.provenance), backend_version=backend.version
+            hardware=hardware_name(self.setup, self.provenance),
+            device=device,
+            backend_version=backend.version,
         )
         self.provenance["arguments"] = backend.args or {"command": backend.command or None}
         self.startup_log, self.started_cold = "", False
+        self._server: Server | None = None
         self._quality = QualityChecks(launch.context_tokens, cwd)
         # An endpoint's prefix cache remembers earlier sweeps, and other launches that use the same server.
         self.seed = f"{config.seed}/{launch.repeat}" + (f"/{sweep_id}/{launch.group}" if backend.url else "")
 
     def run(self) -> Iterator[Event]:
+        """Yields an outcome for each cell, but leaves out those that come after the engine dies or hangs."""
         yield Activity(
             "starting", device=f"GPU {os.environ.get('CUDA_VISIBLE_DEVICES')}" if self.setup.gpus else "CPU"
         )
         ours = engine_for(self.setup.backend.kind).installable
-        sizes_own_cache = bool(ours and self.setup.gpus and not self.setup.kv_budget_bytes)
-        try:
-            if not (yield from self._serve_and_measure(restart_if_cold=sizes_own_cache)):
+        restart_if_cold = bool(ours and self.setup.gpus and not self.setup.kv_budget_bytes)
+        ports_left = PORT_ATTEMPTS
+        while True:
+            try:
+                if (yield from self._serve_and_measure(restart_if_cold)):
+                    return
+                restart_if_cold = False
                 yield Activity("restarting, now that its compile cache is warm")
-                yield from self._serve_and_measure(restart_if_cold=False)
-        except LaunchError as error:
-            for outcome in failures(self.launch, self.launch.cells, str(error)):
-                yield self._finish(outcome, "")
+            except LaunchError as error:
+                ports_left -= 1
+                if not (ports_left and self._server and self._server.lost_its_port()):
+                    for outcome in failures(self.launch, self.launch.cells, str(error)):
+                        yield self._finish(outcome, "")
+                    return
+                yield Activity("restarting, as something else took its port")
 
     def _serve_and_measure(self, restart_if_cold: bool) -> Generator[Event, None, bool]:
         """Returns False if it stopped at a cold start, where compiling takes memory from the KV cache."""
         with serve(self.launch, self.config, self.cwd) as server:
+            self._server = server
+            self.provenance |= server.provenance
+            packages = server.provenance.get("packages", {})
+            weights = describe_weights(self.setup, server.model_path)
+            yield Identified(LaunchFacts(hardware=self.facts.hardware, weights=weights), packages)
             try:
-                bench = self._wait_until_ready(server)
+                bench = self._wait_until_ready(server, weights)
             finally:
                 self.startup_log = server.log()
-                self.provenance |= server.provenance
             if self.started_cold and restart_if_cold:
                 return False
+            yield Identified(self.facts, {})
             run_cell = self._profile if server.trace_dir else self._measure
             for cell in self.launch.cells:
-                if not (yield from run_cell(cell, server, bench)):
+                if cell.index not in self._withdrawn and not (yield from run_cell(cell, server, bench)):
                     break
         return True
 
     def _profile(self, cell: Cell, server: Server, bench: Bench) -> Generator[Event, None, bool]:
         yield Activity("profiling", cell.index)
+        started_s = time.monotonic()
         try:
             shares = profile(bench, cell, Path(server.trace_dir or ""))
         except ProbeError as error:
             yield self._finish(failures(self.launch, [cell], str(error))[0], server.log())
             return False
         yield Outcome(
-            Measurement(cell=cell.index, repeat=self.launch.repeat, status="ok", kernel_shares=shares)
+            Measurement(
+                cell=cell.index,
+                repeat=self.launch.repeat,
+                status="ok",
+                kernel_shares=shares,
+                quality_s=time.monotonic() - started_s,
+            )
         )
         return True
 
-    def _wait_until_ready(self, server: Server) -> Bench:
+    def _wait_until_ready(self, server: Server, weights: str | None) -> Bench:
         deadline_s = time.monotonic() + self.config.timeouts.start_s
         name = wait_until_listed(server, self.setup, deadline_s)
         sampler = Sampler(server.target, engine_for(self.setup.backend.kind), self.gpus)
@@ -112,15 +144,16 @@ class _Launch:
         found = sampler.engine.facts(self.setup, sampler.series(), server.target.get_json, server.log())
         self.provenance |= {"engine_settings": found.settings, "kernels": found.kernels}
         self.started_cold = found.started_cold
-        self._first_on_node = is_first_start(self.setup, self.config)
-        self.facts = LaunchFacts(
-            hardware=self.facts.hardware,
+        self._first_on_node = server.is_first_start()
+        self._gpu_pids_when_ready = self.gpus.pids()
+        self.facts = replace(
+            self.facts,
             backend_version=found.version or self.facts.backend_version,
             attention_backend=found.attention_backend,
             kv_cache_dtype=found.kv_cache_dtype,
             kv_capacity_tokens=found.kv_capacity_tokens,
             kv_window_tokens=found.kv_window_tokens,
-            weights=describe_weights(self.setup, server.model_path),
+            weights=weights,
             startup_s=startup_s,
         )
         return bench
@@ -135,12 +168,17 @@ class _Launch:
         except ProbeError as error:
             errors, parquet = [str(error)], b""
             measurement = failures(self.launch, [cell], str(error))[0].measurement
+        if stranger := self._stranger(server):
+            reason = f"the GPU was shared: process {stranger} came onto it"
+            yield self._finish(failures(self.launch, [cell], reason, may_pass=True)[0], "")
+            return False
         if measurement.status == "ok":
             figures = launch_figures(replace(measurement, facts=self.facts), requests)
             if self.started_cold or self._first_on_node:
                 figures.pop("startup_s", None)
             measurement = replace(measurement, figures=figures)
         if measurement.status == "ok" and self.launch.repeat == 0:
+            started_s = time.monotonic()
             try:
                 measurement = yield from self._quality.add_to(measurement, cell, bench, server.model_path)
             except ProbeError as error:  # the timings stand
@@ -148,17 +186,24 @@ class _Launch:
                 measurement = replace(
                     measurement, note=f"quality not measured: {self.redactor.text(str(error))}"
                 )
-        fit = not any(error.startswith(TIMED_OUT) for error in errors)
+            if cell.probed or self.config.quality.tasks:
+                measurement = replace(measurement, quality_s=time.monotonic() - started_s)
+        died, fit = False, not any(error.startswith(TIMED_OUT) for error in errors)
         try:
             if errors and fit:
                 fit = still_generates(server, bench, self._accepted_cell, log_from_byte)
             server.check_alive(0, log_from_byte)
         except LaunchError as error:
-            if measurement.status != "ok":
+            if died := measurement.status != "ok" or server.lost_its_port():
                 measurement = replace(measurement, status="failed", reason=str(error))
             fit = False
-        yield self._finish(Outcome(measurement, parquet), server.log(log_from_byte))
+        yield self._finish(Outcome(measurement, parquet, may_pass=died), server.log(log_from_byte))
         return fit
+
+    def _stranger(self, server: Server) -> int | None:
+        if self.config.ray.allow_busy_gpus or not (server.process and (pids := self.gpus.pids())):
+            return None
+        return stranger_among(pids, server.process.descendants(), self._gpu_pids_when_ready)
 
     def _redact_errors(self, requests: Any) -> Any:
         errors = self.redactor.data(requests["error"].to_pylist())
@@ -177,4 +222,4 @@ class _Launch:
             provenance=self.redactor.data(self.provenance),
             reason=self.redactor.data(outcome.measurement.reason),
         )
-        return Outcome(measurement, outcome.requests_parquet, self.redactor.text(log))
+        return replace(outcome, measurement=measurement, engine_log=self.redactor.text(log))

@@ -39,6 +39,8 @@ class CellRun:
         self._samples: list[Sample] = []
         self._last_read = bench.sampler.read()
         self._counters: list[tuple[EngineSample, EngineSample]] = []  # before and after each round
+        self._rounds_s: list[float] = []  # by the wall clock
+        self._search_s = 0.0
         self._trials: list[rate_search.Trial] = []
         self._sample_interval_s = WARMUP_SAMPLE_INTERVAL_S
 
@@ -50,6 +52,7 @@ class CellRun:
             yield from self._round(warmup(self._cell.load, items), "warming up")
             if rate == "search":
                 items = self._items((yield from self._search_rate(items)))
+                self._search_s = sum(self._rounds_s[1:])
             last_unmeasured = len(self._tables) - 1
             speeds = [_speed(self._tables[-1], items)]
             while (first := first_measured(speeds, self._bench.config.rounds)) is None:
@@ -75,7 +78,7 @@ class CellRun:
 
     def _round(self, items: list[Item], doing: str) -> Generator[Activity, None, pa.Table]:
         yield Activity(doing, self._cell.index)
-        bench, number = self._bench, len(self._tables)
+        bench, number, started_s = self._bench, len(self._tables), time.monotonic()
         scrape_share = MEASURED_SCRAPE_SHARE if number else WARMUP_SCRAPE_SHARE
         for attempt in range(ATTEMPTS if number else 1):  # a second warm-up would not be cold
             requests, before = self._prompter.requests(items, number + attempt * NEW_PROMPTS), self._last_read
@@ -85,6 +88,7 @@ class CellRun:
             if (failed := table["error"].null_count < len(table)) or not (lagged := client_lag(table)):
                 break
         self._tables.append(table)
+        self._rounds_s.append(time.monotonic() - started_s)
         self._samples += taken
         self._counters.append((before, self._last_read))
         # A client that lagged must not steer the search to a lower rate.
@@ -116,6 +120,8 @@ class CellRun:
             note=rate_search.caveat(self._trials) if self._trials and not reason else None,
             prompt_format="text" if self._prompter.text else "token ids",
             max_rate=max_rate,
+            warmup_s=sum(self._rounds_s[:first]) - self._search_s,
+            measuring_s=sum(self._rounds_s[first:]) + self._search_s,
             mean_queue_ms=1e3 * (increase("queue_s_total") or 0) / queued if queued else None,
             preemptions=_whole(increase("preemptions_total")),
             cached_tokens=cached_tokens,

@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
+import psutil
+
 from orchestrator.worker.root_cause import root_cause
 
 MAX_LOG_BYTES = 4 * 2**20  # of a longer stretch of the log, the two ends are kept
@@ -41,6 +43,12 @@ class GuardedProcess:
             return self._guard.wait(timeout_s)
         except subprocess.TimeoutExpired:
             return None
+
+    def descendants(self) -> set[int]:
+        try:
+            return {process.pid for process in psutil.Process(self._guard.pid).children(recursive=True)}
+        except psutil.NoSuchProcess:
+            return set()
 
     @property
     def log_bytes(self) -> int:

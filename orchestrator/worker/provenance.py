@@ -5,6 +5,7 @@ import os
 import platform
 import re
 from collections import Counter
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -28,17 +29,30 @@ _PROFILING_IN_LOG = re.compile(r"Profiler started|Profiling starts")
 
 
 def describe_machine(gpus: Gpus) -> dict[str, Any]:
-    cpu = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return {
         "host": platform.node(),
         "os": platform.platform(),
-        "cpu": cpu[1] if cpu else platform.machine(),
+        "cpu": _cpu(),
         "cores": len(os.sched_getaffinity(0)),
         "memory_bytes": psutil.virtual_memory().total,
         "niceness": os.nice(0),
         "gpus": gpus.describe(),
-        "client_packages": {found.name: found.version for found in metadata.distributions() if found.name},
+        "client_packages": _client_packages(),
     }
+
+
+@cache
+def _client_packages() -> dict[str, str]:
+    return {found.name: found.version for found in metadata.distributions() if found.name}
+
+
+def _cpu() -> str:
+    cpu = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return cpu[1] if cpu else platform.machine()
+
+
+def cpu_name() -> str:
+    return f"CPU: {_cpu()}, {len(os.sched_getaffinity(0))} cores"
 
 
 def hardware_name(setup: Setup, machine: dict[str, Any]) -> str:
@@ -46,7 +60,7 @@ def hardware_name(setup: Setup, machine: dict[str, Any]) -> str:
         return "unknown (endpoint)"
     if cards := Counter(gpu["name"] for gpu in machine["gpus"]):
         return ", ".join(f"{count} x {name}" for name, count in cards.items())
-    return f"CPU: {machine['cpu']}, {machine['cores']} cores"
+    return cpu_name()
 
 
 def describe_environment(env: dict[str, str], setup: Setup) -> dict[str, str]:

@@ -6,8 +6,8 @@ import socket
 import tempfile
 import time
 import uuid
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,8 @@ from orchestrator.errors import LaunchError
 from orchestrator.load.target import Target
 from orchestrator.plan.records import PROFILE_REPEAT, Launch, Setup
 from orchestrator.worker.cache import built_once
-from orchestrator.worker.environments import ensure_python, installed_packages
+from orchestrator.worker.claims import take
+from orchestrator.worker.environments import engine_caches, ensure_python, installed_packages
 from orchestrator.worker.process import GuardedProcess
 from orchestrator.worker.provenance import describe_environment
 from orchestrator.worker.weights import ensure_model
@@ -34,6 +35,15 @@ _PRIVATE = {
     "SGLANG_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
 }
+# By default these are shared between versions, and some lie in /tmp.
+_COMPILE_CACHES = (
+    "VLLM_CACHE_ROOT",
+    "SGLANG_CACHE_DIR",
+    "SGLANG_DG_CACHE_DIR",
+    "TORCHINDUCTOR_CACHE_DIR",
+    "TRITON_CACHE_DIR",
+    "FLASHINFER_WORKSPACE_BASE",
+)
 
 
 @dataclass
@@ -44,10 +54,16 @@ class Server:
     provenance: dict[str, Any] = field(default_factory=dict)
     model_path: str = ""
     trace_dir: str | None = None
+    port: int | None = None
+    is_first_start: Callable[[], bool] = lambda: False  # ask once, when it is ready
     started_s: float = field(default_factory=time.monotonic)
 
     def log(self, from_byte: int = 0) -> str:
         return self.process.log(from_byte) if self.process else ""
+
+    def lost_its_port(self) -> bool:
+        """Ask once the engine is gone: whoever holds the port then is someone else."""
+        return self.port is not None and not _is_free(self.port)
 
     def check_alive(self, wait_s: float = 0, log_from_byte: int = 0) -> None:
         if self.process and self.process.wait(wait_s) is not None:
@@ -58,16 +74,18 @@ def prepare(setup: Setup, config: Config) -> tuple[str, str]:
     """The engine's Python and its model's folder, fetched if need be."""
     if not engine_for(setup.backend.kind).installable:
         return "", setup.model.path
-    cache_dir = Path(config.cache_dir).expanduser().absolute()
-    return ensure_python(setup, cache_dir), ensure_model(setup, cache_dir)
+    return ensure_python(setup, cache_dir_of(config)), ensure_model(setup, cache_dir_of(config))
 
 
-def is_first_start(setup: Setup, config: Config) -> bool:
+def cache_dir_of(config: Config) -> Path:
+    return Path(config.cache_dir).expanduser().absolute()
+
+
+def _is_first_start(setup: Setup, compiled: Path) -> bool:
     """On this node. Such a start fills compile caches, and so says little about later ones."""
     first: list[Path] = []
-    if engine_for(setup.backend.kind).installable:
-        recipe = [setup.backend, setup.model.config, setup.compression_args, setup.gpus]
-        built_once(Path(config.cache_dir).expanduser() / "started", setup.model.name, recipe, first.append)
+    recipe = [setup.backend, setup.model.config, setup.compression_args, setup.gpus]
+    built_once(compiled / "started", setup.model.name, recipe, first.append)
     return bool(first)
 
 
@@ -86,6 +104,11 @@ def serve(launch: Launch, config: Config, cwd: str) -> Iterator[Server]:
         trace_dir = scratch_dir if launch.repeat == PROFILE_REPEAT else None
         env |= engine.profiler_environment(trace_dir) if trace_dir else {}
         packages = installed_packages(python, env) if python else {}
+        compiled = python and stack.enter_context(
+            engine_caches(setup, python, packages, cache_dir_of(config))
+        )
+        if compiled:
+            env = {variable: str(compiled / variable.lower()) for variable in _COMPILE_CACHES} | env
         # Two servers can share a port without an error; only ours answers to this name.
         name = f"model-{uuid.uuid4().hex[:12]}"
         site = Site(
@@ -108,6 +131,8 @@ def serve(launch: Launch, config: Config, cwd: str) -> Iterator[Server]:
             {"command": command, "environment": describe_environment(env, setup), "packages": packages},
             model_path,
             trace_dir,
+            port,
+            lambda: bool(compiled and _is_first_start(setup, compiled)),
         )
 
 
@@ -145,10 +170,16 @@ def _reserved_port() -> Iterator[int]:
     """An engine binds its port late, so a named socket keeps other workers off it meanwhile."""
     with socket.socket(socket.AF_UNIX) as claim:
         for port in random.sample(PORTS, 200):
-            with suppress(OSError), socket.socket() as trial:
-                trial.bind(("", port))
-                claim.bind(f"\0orchestrator-port-{port}")
+            if _is_free(port) and take(claim, f"port-{port}"):
                 break
         else:
             raise LaunchError(f"no free port between {PORTS.start} and {PORTS.stop}")
         yield port
+
+
+def _is_free(port: int) -> bool:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        return False
+    return True

@@ -7,7 +7,7 @@ from orchestrator.errors import LaunchError, one_line
 from orchestrator.plan import shape
 from orchestrator.plan.records import Setup
 from orchestrator.plan.shape import Model
-from orchestrator.worker.cache import built_once
+from orchestrator.worker.cache import MARKER, built_once
 from orchestrator.worker.dummy_model import dummy_files
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "*.py"]
@@ -36,7 +36,7 @@ def ensure_model(setup: Setup, cache_dir: Path) -> str:
 
     snapshot = built_once(cache_dir / "models", model.path, model.path, link) / "snapshot"
     if not snapshot.exists():  # the hub's cache was cleared
-        (snapshot.parent / ".complete").unlink(missing_ok=True)
+        (snapshot.parent / MARKER).unlink(missing_ok=True)
         built_once(cache_dir / "models", model.path, model.path, link)
     return str(snapshot.resolve())
 

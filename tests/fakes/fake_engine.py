@@ -64,6 +64,9 @@ def options(argv):
         "hang-at": 0,
         "short-at": 0,
         "cached-at": 0,
+        "hold-at": 0,  # answers at this length only once the trace has no file named `hold`
+        "crash-once": "",  # a file, which it makes when it crashes and is safe with
+        "start-s": 0.0,
     }.items():
         parser.add_argument(f"--{name}", type=type(default), default=default)
     for switch in ("daemon-child", "no-metrics", "text-only", "answer-as-another", "serial", *SWITCHES):
@@ -200,16 +203,21 @@ class Handler(BaseHTTPRequestHandler):
             return self.answer(200, {"choices": [{"index": 0, "text": word}]})
         self.server.bodies.append(body)
         self.server.trace("requests", body)
-        if len(prompt) == args.crash_at:
+        if len(prompt) == args.crash_at and not os.path.exists(args.crash_once):
+            if args.crash_once:
+                open(args.crash_once, "a").close()
             print("torch.OutOfMemoryError: CUDA out of memory", flush=True)
             self.server.dead = True  # as in vLLM, the API server answers for a while after its engine died
-            threading.Timer(4, os._exit, [1]).start()
+            threading.Timer(2, os._exit, [1]).start()
         if self.server.dead:
             return self.answer(500, {"error": {"message": "EngineDeadError"}})
         self.server.admit(prompt)
         self.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
         if len(prompt) == args.hang_at:
             time.sleep(600)
+        while len(prompt) == args.hold_at and os.path.exists(f"{args.trace}/hold"):
+            time.sleep(0.05)
+            received_s = time.monotonic()
         received_s += max(0, (args.cold_requests + 4 - len(self.server.bodies)) // 4)
         if args.serial:  # one prefill at a time
             with self.server.lock:
@@ -266,6 +274,7 @@ def main():
         f"INFO [cuda.py:482] Using {engine.args.kernel} attention backend out of potential backends: []",
         flush=True,
     )
+    time.sleep(engine.args.start_s)
     engine.serve_forever()
 
 

@@ -1,0 +1,199 @@
+"""A sweep's length against its lower bound: with Ray and a fake engine, or simulated with the real driver."""
+
+import argparse
+import heapq
+import itertools
+import json
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+from msgspec.structs import replace
+
+from orchestrator.cli.planning import plan_for
+from orchestrator.cluster import driver
+from orchestrator.cluster.devices import Devices, Node
+from orchestrator.cluster.job import Ended, Job
+from orchestrator.config.catalog import Catalog
+from orchestrator.plan.estimates import Estimates
+from orchestrator.plan.records import Cell, Plan, Setup
+from orchestrator.redaction import Redactor
+from orchestrator.results.fields import Row, planned_row
+from orchestrator.results.journal import Journal
+from orchestrator.results.ledger import Ledger
+from orchestrator.results.records import Activity, GpuTime, Measurement, Outcome, Stored
+from orchestrator.results.store import writable_store
+
+FAKE_ENGINE = Path(__file__).parent.parent / "tests/fakes/fake_engine.py"
+ROUNDS = 3
+
+
+def make_sweep(folder: Path, launches: int, cells: int, gpus: int, scale: float) -> tuple[list[str], Plan]:
+    """A start takes 55 to 155 s and a round 2 to 14 s, as on an H200, times `scale`."""
+    draw, backends = random.Random(0), {}
+    for number in range(launches):
+        flags = {"start-s": scale * draw.uniform(55, 155), "tpot-ms": scale * draw.uniform(500, 1000)}
+        flags["ttft-ms"] = flags["tpot-ms"]
+        words = [word for name, value in flags.items() for word in (f"--{name}", round(value, 2))]
+        command = [sys.executable, "-S", str(FAKE_ENGINE), "--port", "{port}", "--no-metrics", *words]
+        backends[f"b{number}"] = {"kind": "command", "command": command}
+    grid = {"model": ["smollm2-135m"], "backend": list(backends), "output_len": [4, 6, 8, 10, 12, 14]}
+    grid["input_len"] = list(range(32, 32 + cells // 6))
+    sweep = {"grid": grid, "backends": backends, "workload": {"requests": 1}, "rounds": ROUNDS}
+    (folder / "sweep").mkdir(exist_ok=True)
+    (folder / "sweep/many.yaml").write_text(json.dumps(sweep | {"compare": {"base": None}}))
+    overrides = ["+sweep=many", f"ray.gpus={gpus}", f"output_dir={folder}/runs"]
+    return overrides, plan_for(overrides, Catalog(folder))
+
+
+def flag(setup: Setup, name: str) -> float:
+    return setup.backend.command[setup.backend.command.index(name) + 1]
+
+
+def cell_s(cell: Cell) -> float:
+    return (1 + ROUNDS) * cell.workload.output_len * flag(cell.setup, "--tpot-ms") / 1000
+
+
+def lower_bound_s(plan: Plan, gpus: int) -> float:
+    """All the work, evenly shared. Every launch starts once, and every GPU that helps pays for a start."""
+    starts_s = [flag(group.setup, "--start-s") for group in plan.groups]
+    further_starts_s = max(0, gpus - len(starts_s)) * min(starts_s)
+    return (sum(starts_s) + further_starts_s + sum(map(cell_s, plan.cells))) / gpus
+
+
+def last_night(plan: Plan) -> list[Row]:
+    """The true times, each off by 5% as between two nights."""
+    draw = random.Random(1)
+    return [
+        planned_row(cell)
+        | {
+            "cell_s": cell_s(cell) * draw.gauss(1, 0.05),
+            "startup_s": flag(cell.setup, "--start-s") * draw.gauss(1, 0.05),
+        }
+        for cell in plan.cells
+    ]
+
+
+class SimulatedPool:
+    can_grow = False
+
+    def __init__(self, gpus: int) -> None:
+        self._nodes = [Node(str(number), "node", 64, 8) for number in range(gpus // 8)]
+        self.now_s, self.jobs, self.unfit, self.launches = 0.0, [], {}, 0
+        self._due, self._order = [], itertools.count()
+
+    def nodes(self) -> list[Node]:
+        return self._nodes
+
+    def others_gpus(self, _: list[Node]) -> dict:
+        return {}
+
+    def release_idle(self) -> None:
+        pass
+
+    def start(self, job: Job, _: object) -> None:
+        self.jobs.append(job)
+        self.launches += 1
+        self._advance(job, self._life(job))
+
+    def withdraw(self, job: Job, cells: set[int]) -> None:
+        job.launch = replace(job.launch, cells=tuple(c for c in job.launch.cells if c.index not in cells))
+
+    def next_events(self, timeout_s: float) -> Iterator:
+        self.now_s = min(self.now_s + timeout_s + 1e-9, self._due[0][0])
+        while self._due and self._due[0][0] <= self.now_s:
+            _, _, job, event, life = heapq.heappop(self._due)
+            self.jobs.remove(job) if isinstance(event, Ended) else self._advance(job, life)
+            yield job, event
+
+    def _advance(self, job: Job, life: Iterator) -> None:
+        after_s, event = next(life)
+        heapq.heappush(self._due, (self.now_s + after_s, next(self._order), job, event, life))
+
+    def _life(self, job: Job) -> Iterator:
+        yield 0, Activity("starting")
+        yield flag(job.launch.setup, "--start-s"), Activity("ready")
+        for cell in job.launch.cells:
+            if any(cell is kept for kept in job.launch.cells):
+                yield 0, Activity("measuring", cell.index)
+                yield (
+                    cell_s(cell),
+                    Outcome(Measurement(cell=cell.index, repeat=0, status="ok", measuring_s=cell_s(cell))),
+                )
+        yield 0, Ended()
+
+
+class Silent:
+    def __getattr__(self, _: str) -> object:
+        return lambda *_: None
+
+
+def simulate(plan: Plan, gpus: int, earlier: list[Row]) -> tuple[float, int, float]:
+    """The makespan, the launches, and the driver's CPU time. The journal, Ray and MLflow are left out."""
+    journal = SimpleNamespace(
+        entries=list, gpu_time=GpuTime, record=Silent().any, record_gpu_time=Silent().any
+    )
+    pool, ledger = SimulatedPool(gpus), Ledger(plan, journal, Redactor())
+    ledger.publish_to(Silent().any)
+    started_s = time.process_time()
+    with mock.patch.object(driver, "time", SimpleNamespace(monotonic=lambda: pool.now_s)):
+        driver.Driver(plan, ledger, pool, Devices({}, {}), Estimates(plan, earlier), Silent()).run(
+            float("inf")
+        )
+    assert ledger.is_done
+    return pool.now_s, pool.launches, time.process_time() - started_s
+
+
+def simulated_table(folder: Path) -> None:
+    print(
+        "| GPUs | Launches x cells | History | Launched | Makespan, s | Against the bound | Driver's CPU, s |"
+    )
+    print("|---" * 7 + "|")
+    for gpus, launches, cells in ((64, 192, 6), (64, 96, 18), (64, 10, 240), (1000, 3000, 6)):
+        plan = make_sweep(folder, launches, cells, gpus, scale=1)[1]
+        for history in (True, False):
+            taken_s, launched, cpu_s = simulate(plan, gpus, last_night(plan) if history else [])
+            figures = (
+                f"{launched:,} | {taken_s:,.0f} | {taken_s / lower_bound_s(plan, gpus):.2f} | {cpu_s:.1f}"
+            )
+            print(
+                f"| {gpus:,} | {launches:,} x {cells} | {'yes' if history else 'no'} | {figures} |",
+                flush=True,
+            )
+
+
+def with_ray(folder: Path, scale: float, gpus: int = 64) -> None:
+    from orchestrator.results.tracking import Tracker
+
+    overrides, plan = make_sweep(folder, 3 * gpus, 6, gpus, scale)
+    tracker = Tracker(writable_store(plan.config.output_dir), create=True)
+    tracker.end_sweep(
+        tracker.start_sweep("0", plan.config.name, [], 0, {}), "FINISHED", Stored(last_night(plan))
+    )
+    command = [sys.executable, "-m", "orchestrator", "--config-dir", str(folder), *overrides]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as sweep:
+        began_s = next(time.time() for line in sweep.stderr if " cells in " in line)  # Ray is up
+        sweep.stderr.read()
+    (journal,) = Journal.all_in(folder / "runs")
+    entries = [measurement for _, measurement, _ in journal.entries()]
+    taken_s, bound_s = max(entry.finished_s for entry in entries) - began_s, lower_bound_s(plan, gpus)
+    print(f"{sum(entry.status == 'ok' for entry in entries)} of {len(plan.cells)} cells ok")
+    print(
+        f"{taken_s:.0f} s against a bound of {bound_s:.0f} s: {taken_s / bound_s:.2f}. {journal.gpu_time()}"
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--ray", metavar="SCALE", type=float, help="run 64 logical GPUs, at this scale of time"
+    )
+    scale = parser.parse_args().ray
+    with tempfile.TemporaryDirectory() as name:
+        with_ray(Path(name), scale) if scale else simulated_table(Path(name))

@@ -1,0 +1,201 @@
+"""One night: the newest versions, the sweep, the comparison, and the check before an alarm."""
+
+import time
+from collections.abc import Sequence
+
+from orchestrator.analysis.comparison import STATUS, Compared, compare
+from orchestrator.analysis.pairing import pair_up
+from orchestrator.analysis.policy import LEAST_LAUNCHES_FOR_ALARM, policy_for
+from orchestrator.cli.comparison_output import EXIT_REGRESSION, as_markdown
+from orchestrator.cli.ending import EXIT_INCOMPLETE, EXIT_INTERRUPTED, Ending
+from orchestrator.cli.planning import plan_for, refuse_unrunnable
+from orchestrator.cli.sweep import run_sweep
+from orchestrator.config.catalog import Catalog
+from orchestrator.config.compose import narrowed_to, override
+from orchestrator.config.schema import BackendConfig, Config
+from orchestrator.errors import Stopped, UsageError
+from orchestrator.markdown import escaped
+from orchestrator.nightly.suspects import label_with_version, suspects
+from orchestrator.plan.backends import backend_settings
+from orchestrator.plan.sources import newest_release
+from orchestrator.redaction import REDACTED, Redactor
+from orchestrator.results.fields import Row
+from orchestrator.results.records import Stored
+from orchestrator.results.store import CONFIRM_PREFIX, Store
+from orchestrator.results.tracking import Tracker
+
+PRUNE_AFTER_DAYS = 14
+SHOWN_FAILURES = 10
+_HEADLINES = {
+    0: "no regression",
+    EXIT_INCOMPLETE: "needs a look",
+    EXIT_REGRESSION: "regression confirmed",
+    EXIT_INTERRUPTED: "interrupted",
+}
+
+
+class Night:
+    def __init__(self, config: Config, overrides: list[str], catalog: Catalog, store: Store) -> None:
+        self._config, self._overrides, self._catalog = config, overrides, catalog
+        self._started_s, self._policy = time.monotonic(), policy_for(config.compare)
+        self._tracker = Tracker(store, create=True)
+        self._paragraphs: list[str] = []
+        self._codes: list[int] = []
+
+    def run(self) -> tuple[str, int]:
+        """The summary in Markdown, and the exit code."""
+        accepted = self._tracker.baseline(self._config.name)
+        baseline = accepted and self._tracker.results(accepted)
+        tonight = self._sweep(self._newest_versions() + self._pruning(baseline or Stored([])))
+        stored, sweep_id = tonight.stored, tonight.journal.sweep_id
+        backends = ", ".join(dict.fromkeys(map(label_with_version, stored.cells)))
+        ok = sum(row["status"] == "ok" for row in stored.cells)
+        self._tell(
+            f"Sweep {sweep_id} measured {ok} of {len(stored.cells)} cells on {backends}. {stored.gpu_time}."
+        )
+        self._tell_failures(stored.cells)
+        self._end_of(tonight)
+        if tonight.compared:
+            self._paragraphs.append(as_markdown(tonight.compared, stored.setups, "Within tonight's sweep"))
+        if accepted and baseline:
+            self._against(accepted["id"], baseline, tonight)
+        elif not tonight.stop and tonight.in_mlflow and tonight.journal.is_done and ok:
+            self._tracker.accept(self._tracker.find_sweep(sweep_id))
+            self._tell("No sweep was accepted before, so this one is now the baseline.")
+        else:
+            self._tell("There is no baseline yet. The first whole night will become it.")
+        code = max(self._codes)
+        title = f"## Nightly {escaped(self._config.name)}: {_HEADLINES[code]}"
+        return Redactor(self._overrides).text("\n\n".join([title, *self._paragraphs]) + "\n"), code
+
+    def _newest_versions(self) -> list[str]:
+        plan = plan_for(self._overrides, self._catalog)
+        labels = dict.fromkeys(cell.setup.backend_name for cell in plan.cells)
+        pinned = {label: self._pinned(label) for label in labels}
+        base = plan.config.compare.base
+        return [
+            override("grid.backend", list(pinned.values())),
+            override("compare.base", pinned.get(base or "", base)),
+        ]
+
+    def _pinned(self, label: str) -> str:
+        """With the version in it, so that a later night can launch this one again."""
+        if "@" in label or not (backend := self._if_versioned(label)):
+            return label
+        failure = f"cannot find the newest release of backend '{label}'; name one, as {label}@VERSION"
+        version = backend.version or (backend.packages and newest_release(backend, failure))
+        return f"{label}@{version}" if version else label
+
+    def _pruning(self, baseline: Stored) -> list[str]:
+        """The baseline's environments stay: built again, they would get today's dependencies."""
+        keep = set(self._config.prune.keep)
+        for name, _, version in {label_with_version(row).partition("@") for row in baseline.cells}:
+            if backend := self._if_versioned(name):
+                keep.add(f"{backend.kind}@{version}")
+        days = self._config.prune.after_days or PRUNE_AFTER_DAYS
+        return [override("prune.after_days", days), override("prune.keep", sorted(keep))]
+
+    def _against(self, baseline_id: str, baseline: Stored, tonight: Ending) -> None:
+        compared = compare(pair_up(baseline.cells, tonight.stored.cells), self._policy)
+        suspected = suspects(compared, self._policy)
+        for pairs in suspected.values():
+            if EXIT_INTERRUPTED not in self._codes:
+                self._confirm(pairs, baseline)
+        judged = [
+            j
+            for pair in compared
+            for j in pair.judgements
+            if j.verdict == "incomparable" and j.metric != STATUS
+        ]
+        if judged:
+            self._codes.append(EXIT_INCOMPLETE)
+            self._tell(f"Not all can be compared with the baseline: {judged[0].reason}.")
+        title = f"Tonight's launches against the baseline {baseline_id}" + ", before any check" * bool(
+            suspected
+        )
+        self._paragraphs.append(as_markdown(compared, baseline.setups | tonight.stored.setups, title))
+        if max(self._codes):
+            self._tell(
+                f"To make tonight the baseline: python -m orchestrator history --accept "
+                f"{tonight.journal.sweep_id}"
+            )
+
+    def _confirm(self, pairs: Sequence[Compared], baseline: Stored) -> None:
+        """Relaunches the suspected cells: with the baseline's version in turn, if that can be had."""
+        bases, news = [pair.base for pair in pairs if pair.base], [pair.new for pair in pairs if pair.new]
+        old, new = label_with_version(bases[0]), news[0]["backend"]
+        name, _, version = old.partition("@")
+        in_turn = bool(old != new and version and REDACTED not in version and self._if_versioned(name))
+        overrides = [
+            *narrowed_to(self._config, news),
+            override("name", CONFIRM_PREFIX + self._config.name),
+            override("grid.backend", [old, new] if in_turn else [new]),
+            f"launches={'auto' if in_turn else LEAST_LAUNCHES_FOR_ALARM}",
+            "compare.base=auto",
+            "compare.question=regressions",
+        ]
+        try:
+            check = self._sweep(overrides)
+        except (UsageError, Stopped) as error:
+            self._codes.append(EXIT_INCOMPLETE)
+            self._tell(f"{new} looks worse than the baseline, but could not be checked: {error}")
+            return
+        again = [row for row in check.stored.cells if row["backend"] == new]
+        to_baseline = compare([pair for pair in pair_up(baseline.cells, again) if all(pair)], self._policy)
+        verdicts = check.compared if in_turn else to_baseline
+        setups = baseline.setups | check.stored.setups
+        how = f"{old} and {new} in turn on one device" if in_turn else f"{new} again, against the baseline"
+        self._paragraphs.append(
+            as_markdown(verdicts, setups, f"Check of {how}, in sweep {check.journal.sweep_id}")
+        )
+        self._end_of(check)
+        if any(pair.regressed for pair in verdicts):
+            self._codes.append(EXIT_REGRESSION)
+        elif any(
+            j.verdict == "inconclusive" and j.metric == STATUS for pair in verdicts for j in pair.judgements
+        ) or suspects(verdicts, self._policy):
+            self._codes.append(EXIT_INCOMPLETE)
+            self._tell("The check neither confirms the loss nor rules it out.")
+        elif any(pair.regressed for pair in to_baseline):
+            self._codes.append(EXIT_INCOMPLETE)
+            self._tell(
+                "Both versions are now worse than the baseline, so the machine or the settings have changed."
+            )
+
+    def _if_versioned(self, name: str) -> BackendConfig | None:
+        """Its settings, if `name@VERSION` runs that version."""
+        if name not in (*self._catalog.files("backend"), *self._config.backends):
+            return None
+        backend = backend_settings(name, self._config, self._catalog)
+        installs = backend.packages and not backend.python
+        return backend if installs or "{version}" in repr([backend.command, backend.env]) else None
+
+    def _sweep(self, overrides: list[str]) -> Ending:
+        """The time budget is for the whole night."""
+        overrides = [*self._overrides, *overrides]
+        if budget_s := self._config.timeouts.sweep_s:
+            if (left_s := budget_s - (time.monotonic() - self._started_s)) <= 0:
+                raise Stopped("the time budget, timeouts.sweep_s, is used up")
+            overrides.append(override("timeouts.sweep_s", left_s))
+        plan = plan_for(overrides, self._catalog)
+        refuse_unrunnable(plan)
+        return run_sweep(plan, overrides, self._catalog)
+
+    def _end_of(self, ending: Ending) -> None:
+        self._codes.append(ending.exit_code)
+        for line in ending.unfinished:
+            self._tell(line)
+
+    def _tell_failures(self, rows: Sequence[Row]) -> None:
+        troubled = [row for row in rows if row["status"] in ("failed", "invalid") or row["retries"]]
+        lines = dict.fromkeys(
+            f"{row['model']} {row['backend']} in={row['input_len']} kv={row['compression_method']}: "
+            f"{row['status']}: {row['reason'] or row['note']}"
+            for row in troubled[:SHOWN_FAILURES]
+        )
+        if lines:
+            more = f"\n- and {len(troubled) - len(lines)} more" if len(troubled) > len(lines) else ""
+            self._paragraphs.append("\n".join(f"- {escaped(line)}" for line in lines) + more)
+
+    def _tell(self, text: str) -> None:
+        self._paragraphs.append(escaped(Redactor(self._overrides).text(text)))

@@ -1,0 +1,67 @@
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+from filelock import FileLock
+from helpers import eventually, fake_command, finish
+from test_regressions import STEADY
+
+
+@pytest.fixture
+def webhook(project, monkeypatch):
+    class Handler(BaseHTTPRequestHandler):
+        def log_message(self, *_):
+            pass
+
+        def do_POST(self):
+            self.server.posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["text"])
+            self.send_response(self.server.status)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.posts, server.status = [], 200
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        project.env["ORCHESTRATOR_WEBHOOK_URL"] = url = f"http://127.0.0.1:{server.server_port}/hooks/sesame"
+        monkeypatch.setenv("ORCHESTRATOR_WEBHOOK_URL", url)
+        yield server
+        server.shutdown()
+
+
+def test_a_slow_night_that_a_relaunch_does_not_repeat_raises_no_alarm(project, webhook):
+    server = fake_command("--trace", project.trace, "--tpot-ms", 20, "--slow-from", 100, version="1")
+    script = '[ -e hiccup ] && rm hiccup && slow="--slower 2"; exec "$@" $slow # {version}'
+    server["command"] = ["sh", "-c", script, "sh", *server["command"]]
+    project.write_sweep({"mine": server}, {"input_len": [32, 128]}, compare=STEADY, rounds=1)
+    command = ("nightly", *project.sweep, "ray.gpus=1", "--summary", "night.md")
+    assert "now the baseline" in project.cli(*command).stdout
+
+    (project.folder / "hiccup").touch()
+    summary = project.cli(*command, "backends.mine.version='2'").stdout
+    assert summary.startswith("## Nightly mine: no regression")
+    assert "Check of mine@1 and mine@2 in turn" in summary
+    assert project.lengths_measured()[2:] == [[128]] * 4
+    assert webhook.posts[1:] == [summary] == [(project.folder / "night.md").read_text()]
+    assert [row["backend"] for row in project.export()] == ["mine@2"] * 2  # the check is never `latest`
+
+
+def test_a_time_budget_ends_the_night_cleanly_and_a_part_is_no_baseline(project, webhook):
+    project.write_sweep(
+        {"<!channel>": fake_command("--trace", project.trace, "--hold-at", 64)}, {"input_len": [32, 64]}
+    )
+    (project.trace / "hold").touch()
+    night = project.start("nightly", *project.sweep, "ray.gpus=1", "timeouts.sweep_s=25")
+    eventually(lambda: project.lengths_measured() == [[32, 64]])
+    summary = finish(night, code=1).stdout
+    assert all(words in summary for words in ("1 of 2 cells", "time budget", "no baseline yet"))
+    assert "<!channel>" not in webhook.posts[0]
+    project.assert_whole(["ok"])
+
+
+def test_a_night_never_overlaps_the_last_and_says_so(project, webhook, quick_cli):
+    project.write_sweep({"mine": fake_command()})
+    webhook.status = 404
+    with FileLock(project.folder / "runs/nightly-mine.lock"):
+        said = quick_cli("nightly", *project.sweep, code=2).err
+    assert ("still running" in said, "HTTP 404" in said, "sesame" in said) == (True, True, False)
+    assert "still running" in webhook.posts[0]
