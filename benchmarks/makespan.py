@@ -11,7 +11,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from types import SimpleNamespace
+from types import MappingProxyType, SimpleNamespace
 from unittest import mock
 
 from msgspec.structs import replace
@@ -81,7 +81,7 @@ def last_night(plan: Plan) -> list[Row]:
 
 
 class SimulatedPool:
-    can_grow = False
+    can_grow, too_wide, unusable = False, frozenset(), MappingProxyType({})
 
     def __init__(self, gpus: int) -> None:
         self._nodes = [Node(str(number), "node", 64, 8) for number in range(gpus // 8)]
@@ -150,14 +150,16 @@ def simulate(plan: Plan, gpus: int, earlier: list[Row]) -> tuple[float, int, flo
     return pool.now_s, pool.launches, time.process_time() - started_s
 
 
-def simulated_table(folder: Path) -> None:
+def simulated_table(folder: Path, most_gpus: int) -> None:
     print(
         "| GPUs | Launches x cells | History | Launched | Makespan, s | Against the bound | Driver's CPU, s |"
     )
     print("|---" * 7 + "|")
     for gpus, launches, cells in ((64, 192, 6), (64, 96, 18), (64, 10, 240), (1000, 3000, 6)):
+        if gpus > most_gpus:
+            break
         plan = make_sweep(folder, launches, cells, gpus, scale=1)[1]
-        for history in (True, False):
+        for history in (True, False) if gpus < 1000 else (True,):
             taken_s, launched, cpu_s = simulate(plan, gpus, last_night(plan) if history else [])
             figures = (
                 f"{launched:,} | {taken_s:,.0f} | {taken_s / lower_bound_s(plan, gpus):.2f} | {cpu_s:.1f}"
@@ -194,6 +196,10 @@ if __name__ == "__main__":
     parser.add_argument(
         "--ray", metavar="SCALE", type=float, help="run 64 logical GPUs, at this scale of time"
     )
-    scale = parser.parse_args().ray
+    parser.add_argument("--most-gpus", type=int, default=1000, help="in the simulation")
+    arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        with_ray(Path(name), scale) if scale else simulated_table(Path(name))
+        if arguments.ray:
+            with_ray(Path(name), arguments.ray)
+        else:
+            simulated_table(Path(name), arguments.most_gpus)

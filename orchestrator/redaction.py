@@ -70,7 +70,9 @@ class Redactor:
     def override(self, argument: str) -> str:
         """A command-line override, with all of its value hidden if any of it may be a secret."""
         key, _, value = argument.partition("=")
-        named = any(map(is_secret_name, re.findall(r"[\w-]+", argument)))
+        # The names in it: parts of the key, keys within the value, and flags.
+        names = re.findall(r"[\w-]+", key) + re.findall(r"--[\w-]+|[\w-]+(?=['\"]?[:=])", value)
+        named = any(map(is_secret_name, names))
         only_names_a_variable = re.fullmatch(r"\$\{oc\.env:\w+}", value)
         hide = (named and not only_names_a_variable) or self.text(value) != value
         return f"{key}={REDACTED}" if hide else argument

@@ -7,6 +7,9 @@ from filelock import FileLock
 from helpers import eventually, fake_command, finish
 from test_regressions import STEADY
 
+from orchestrator.analysis.comparison import Compared, Judgement
+from orchestrator.nightly.suspects import unwatched
+
 
 @pytest.fixture
 def webhook(project, monkeypatch):
@@ -50,12 +53,20 @@ def test_a_time_budget_ends_the_night_cleanly_and_a_part_is_no_baseline(project,
         {"<!channel>": fake_command("--trace", project.trace, "--hold-at", 64)}, {"input_len": [32, 64]}
     )
     (project.trace / "hold").touch()
-    night = project.start("nightly", *project.sweep, "ray.gpus=1", "timeouts.sweep_s=25")
+    night = project.start("nightly", *project.sweep, "ray.gpus=1", "timeouts.sweep_s=35")
     eventually(lambda: project.lengths_measured() == [[32, 64]])
     summary = finish(night, code=1).stdout
     assert all(words in summary for words in ("1 of 2 cells", "time budget", "no baseline yet"))
     assert "<!channel>" not in webhook.posts[0]
     project.assert_whole(["ok"])
+
+
+def test_a_cell_that_the_baseline_measured_and_tonight_did_not_is_a_gap():
+    ok = {"status": "ok"}
+    missing = Judgement(metric="status", verdict="incomparable", reason="missing")
+    judged = Judgement(metric="mean_ttft_ms", verdict="inconclusive", change_pct=20.0)
+    compared = [Compared(ok, None, [missing]), Compared(None, ok, [missing]), Compared(ok, ok, [judged])]
+    assert unwatched(compared) == ["missing"]
 
 
 def test_a_night_never_overlaps_the_last_and_says_so(project, webhook, quick_cli):

@@ -96,7 +96,7 @@ def test_what_took_longest_last_time_goes_first_but_after_wider_launches():
 
 @pytest.mark.parametrize(
     ("cell_s", "idle", "has_rival", "pieces"),
-    [(100, 2, False, [4, 4]), (100, 99, False, [1] * 11), (9, 8, False, []), (100, 8, True, [])],
+    [(100, 2, False, [4, 4]), (100, 99, False, [1] * 11), (4, 8, False, []), (100, 8, True, [])],
 )
 def test_a_launch_is_split_only_into_pieces_that_are_worth_a_start(cell_s, idle, has_rival, pieces):
     plan = plan_of([1], f"grid.input_len={list(range(1, 13))}")

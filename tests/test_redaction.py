@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from orchestrator.redaction import Redactor
+from orchestrator.redaction import REDACTED, Redactor
 
 
 @pytest.mark.parametrize(
@@ -42,3 +42,14 @@ def test_settings_that_only_sound_secret_stay():
         "kv_bytes_per_token": 57344,
     }
     assert Redactor(config).data(config) == config
+
+
+def test_an_override_is_stored_whole_or_without_its_value():
+    kept = ["+sweep=secret_model", "backends.x.api_key_env=MY_API_KEY", "backends.x.env.HF_TOKEN=${oc.env:T}"]
+    hidden = [
+        "backends.x.args.api_key=abc",
+        "backends.x={env:{HF_TOKEN:abc}}",
+        "backends.x.command=[a,--api-key,abc]",
+    ]
+    assert list(map(Redactor().override, kept)) == kept
+    assert [Redactor().override(word).partition("=")[2] for word in hidden] == [REDACTED] * 3

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pynvml
 import pytest
-from helpers import ROOT, Project, eventually, fake_vllm, finish
+from helpers import ROOT, Project, eventually, fake_command, fake_vllm, finish
 
 from orchestrator.worker.claims import stranger_among
 from orchestrator.worker.gpus import Gpus
@@ -35,8 +35,8 @@ def give_gpus(project: Project, **cards):
 def test_a_sweep_keeps_to_its_gpu_type_avoids_a_busy_card_and_leaves_one_that_gets_busy(project):
     cards = {"a": ("NVIDIA L40S", []), "b": ("NVIDIA L4", [1]), "c": ("NVIDIA L4", [])}
     give_gpus(project, **cards)
-    backend = fake_vllm(trace=str(project.trace), hold_at=64)
-    project.write_sweep({"fake": backend}, {"input_len": [32, 64], "gpu_type": ["L4"]})
+    backends = {"fake": fake_vllm(trace=str(project.trace), hold_at=64)}
+    project.write_sweep(backends, {"input_len": [32, 64], "gpu_type": ["L4"]})
     (project.trace / "hold").touch()
     sweep = project.start(*project.sweep, "ray.gpus=3")
     eventually(lambda: project.lengths_measured() == [[32, 64]])
@@ -49,6 +49,14 @@ def test_a_sweep_keeps_to_its_gpu_type_avoids_a_busy_card_and_leaves_one_that_ge
         ("l4", "1 x NVIDIA L4", n) for n in (0, 1)
     ]
     assert "the GPU was shared: process 2" in rows[1]["note"]
+
+
+def test_a_wide_launch_that_waits_for_a_busy_card_leaves_the_free_one_to_others(project):
+    give_gpus(project, a=("NVIDIA L4", [1]), b=("NVIDIA L4", []))
+    project.write_sweep({"wide": fake_command(gpus=2), "narrow": fake_command()}, timeouts={"wait_s": 15})
+    said = project.run("ray.gpus=2", code=1).stderr
+    assert ("process 1 computes on it" in said, "within timeouts.wait_s" in said) == (True, True)
+    assert [row["status"] for row in project.export()] == ["planned", "ok"]
 
 
 @pytest.mark.parametrize(

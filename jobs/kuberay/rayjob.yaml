@@ -4,7 +4,7 @@ kind: RayJob
 metadata:
   name: kv-nightly
 spec:
-  entrypoint: python -m orchestrator nightly +sweep=long_context timeouts.sweep_s=21600 output_dir=/output
+  entrypoint: python -m orchestrator nightly +sweep=long_context timeouts.sweep_s=21600 output_dir=/output ray.autoscaling=false
   backoffLimit: 0  # a retry would measure a confirmed regression all over again
   activeDeadlineSeconds: 25200
   shutdownAfterJobFinishes: true

@@ -25,9 +25,13 @@ def main(argv: list[str]) -> int:
     arguments = parser.parse(argv)
     try:
         summary, code = _one_night(arguments)
-    except (UsageError, Stopped) as error:  # a night that fails in silence looks like a good one
-        reason = escaped(Redactor(argv).text(one_line(error)))
-        _deliver(f"## The nightly run did not take place\n\n{reason}\n", arguments.summary, webhook)
+    except (Exception, KeyboardInterrupt) as error:  # a night that fails in silence looks like a good one
+        reason = one_line(error if isinstance(error, UsageError | Stopped) else repr(error), 1000)
+        _deliver(
+            f"## The nightly run failed\n\n{escaped(Redactor(argv).text(reason))}\n",
+            arguments.summary,
+            webhook,
+        )
         raise
     print(summary, end="")
     return code if _deliver(summary, arguments.summary, webhook) else code or EXIT_INCOMPLETE

@@ -26,29 +26,30 @@ from orchestrator.results.header import header_of
 from orchestrator.results.journal import Journal, new_sweep_id
 from orchestrator.results.ledger import Ledger
 from orchestrator.results.publisher import Publisher
-from orchestrator.results.store import writable_store
+from orchestrator.results.store import CONFIRM_PREFIX, writable_store
 from orchestrator.results.tracking import Tracker
 
 EARLIER_SWEEPS = 3  # that estimates are taken from
 
 
-def run_sweep(plan: Plan, overrides: list[str], catalog: Catalog) -> Ending:
+def run_sweep(plan: Plan, overrides: list[str], catalog: Catalog, began_s: float | None = None) -> Ending:
+    """The time budget counts from `began_s`, or else from now."""
     tracker = Tracker(writable_store(plan.config.output_dir), create=True)
     journal = Journal(Path(plan.config.output_dir).expanduser().absolute() / "sweeps" / new_sweep_id())
     with journal.locked():
         try:
             journal.create(header_of(plan, journal.sweep_id, overrides, catalog))
-            return continue_sweep(plan, journal, tracker)
+            return continue_sweep(plan, journal, tracker, began_s)
         except Exception:
             if not any(journal.entries()):  # refused: there is nothing to resume
                 journal.discard()
             raise
 
 
-def continue_sweep(plan: Plan, journal: Journal, tracker: Tracker) -> Ending:
+def continue_sweep(plan: Plan, journal: Journal, tracker: Tracker, began_s: float | None = None) -> Ending:
     """Measures what the journal lacks, and gives MLflow what it lacks. The caller has locked the journal."""
     config, redactor = plan.config, redactor_for(plan)
-    deadline_s = time.monotonic() + (config.timeouts.sweep_s or math.inf)
+    deadline_s = (began_s or time.monotonic()) + (config.timeouts.sweep_s or math.inf)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is like Ctrl-C
     ledger, stop = Ledger(plan, journal, redactor), None
     with Progress(plan, redactor) as progress, ExitStack() as ray_session:
@@ -60,7 +61,7 @@ def continue_sweep(plan: Plan, journal: Journal, tracker: Tracker) -> Ending:
             pool = ray_session.enter_context(open_pool(config, journal.sweep_id))
             signal.signal(signal.SIGTERM, signal.default_int_handler)  # Ray has put in a handler of its own
             devices = Devices(ledger.devices, preferred)
-            refuse_unplaceable(work, pool, devices)
+            refuse_unplaceable(work, pool, devices, redactor)
             driver = Driver(plan, ledger, pool, devices, estimates, progress)
         publisher = Publisher(
             plan,
@@ -82,7 +83,7 @@ def continue_sweep(plan: Plan, journal: Journal, tracker: Tracker) -> Ending:
             if driver:
                 driver.run(deadline_s)
         except (KeyboardInterrupt, Stopped) as error:
-            stop = error.with_traceback(None)  # its frames hold Ray's handles
+            stop = type(error)(redactor.text(str(error)))  # without its frames, which hold Ray's handles
             progress.say(f"{str(error) or 'interrupted'}; keeping the finished cells")
         except BaseException:
             ray_session.close()
@@ -98,7 +99,8 @@ def continue_sweep(plan: Plan, journal: Journal, tracker: Tracker) -> Ending:
 
 def _from_history(plan: Plan, tracker: Tracker, sweeps: list[Row]) -> tuple[Estimates, dict[str, str]]:
     """Also returns the device that the last sweep of this name had for each ask."""
-    earlier = [sweep for sweep in sweeps if sweep["name"] == plan.config.name and tracker.has_ended(sweep)]
+    name = plan.config.name.removeprefix(CONFIRM_PREFIX)
+    earlier = [sweep for sweep in sweeps if sweep["name"] == name and tracker.has_ended(sweep)]
     rows = [row for sweep in reversed(earlier[:EARLIER_SWEEPS]) for row in tracker.results(sweep).cells]
     preferred = {ask_of(row["gpus"], row.get("gpu_type")): row["device"] for row in rows if row["device"]}
     return Estimates(plan, rows), preferred

@@ -1,5 +1,6 @@
 """The loop of a sweep: ask what is left, start what fits, write down what comes back."""
 
+import math
 import time
 from collections import Counter
 
@@ -7,7 +8,7 @@ from orchestrator.cluster.devices import Devices, Node
 from orchestrator.cluster.gpu_clock import GpuClock
 from orchestrator.cluster.job import Ended, Job
 from orchestrator.cluster.placement import Placer, Slot
-from orchestrator.cluster.pool import Pool
+from orchestrator.cluster.pool import Demand, Pool
 from orchestrator.cluster.progress import Progress
 from orchestrator.engines import engine_for
 from orchestrator.errors import Stopped, UsageError
@@ -15,6 +16,7 @@ from orchestrator.plan.estimates import Estimates
 from orchestrator.plan.next_work import in_order
 from orchestrator.plan.records import PROFILE_REPEAT, Launch, Plan, Setup
 from orchestrator.plan.splitting import split
+from orchestrator.redaction import Redactor
 from orchestrator.results.ledger import Ledger
 from orchestrator.results.records import Activity, Event, Identified, Occupied, Outcome, failures
 
@@ -22,7 +24,7 @@ TICK_S = 1.0
 PENDING_S = 300  # another job can take a slot between our look and our request
 
 
-def refuse_unplaceable(work: list[Launch], pool: Pool, devices: Devices) -> None:
+def refuse_unplaceable(work: list[Launch], pool: Pool, devices: Devices, redactor: Redactor) -> None:
     """Ray would wait for ever on a request that no node can meet."""
     nodes = pool.nodes()
     devices.choose(work, nodes)
@@ -31,7 +33,7 @@ def refuse_unplaceable(work: list[Launch], pool: Pool, devices: Devices) -> None
             advice = next(
                 iter(pool.unusable.values()), "use other hardware, or change tensor_parallel or gpu_type"
             )
-            raise UsageError(f"{problem}; {advice}")
+            raise UsageError(redactor.text(f"{problem}; {advice}"))
 
 
 class Driver:
@@ -50,6 +52,7 @@ class Driver:
         self._waiting: list[Launch] = []
         self._stuck_since_s: float | None = None
         self._split_at_s = 0.0
+        self._occupied_width: dict[str, int] = {}  # by node
 
     def run(self, deadline_s: float) -> None:
         """Raises Stopped if it cannot finish."""
@@ -70,8 +73,7 @@ class Driver:
             ended = [job for job, event in self._pool.next_events(left_s) if self._handle(job, event)]
             self._clock.observe([*jobs, *ended], time.monotonic())
         for job in [j for j in jobs if j.state == "pending" and time.monotonic() - j.since_s > PENDING_S]:
-            self._pool.cancel(job)
-            self._progress.ended(job)
+            self._cancel(job)
             ended.append(job)
         if ended:
             self._look_ahead(ended)
@@ -140,9 +142,10 @@ class Driver:
         """Returns whether anything is left to do."""
         pool, now_s = self._pool, time.monotonic()
         nodes = pool.nodes()
-        self._devices.choose(self._waiting, nodes)
+        self._devices.choose([w for w in self._waiting if w.setup.gpus not in pool.too_wide], nodes)
         self._fail_what_no_node_installs(nodes)
-        placer = Placer(self._plan, self._devices, nodes, pool.others_gpus(nodes), pool.unfit)
+        unfit = pool.unfit.keys() | self._make_way_for_narrow_launches()
+        placer = Placer(self._plan, self._devices, nodes, pool.others_gpus(nodes), unfit)
         for job in pool.jobs:
             placer.take(None if job.state == "occupied" else job.launch, job.slot)
         placed = {id(launch): (launch, slot) for launch, slot in placer.place(self._waiting)}
@@ -154,11 +157,39 @@ class Driver:
             self._share_out(placer, now_s)
         pool.release_idle()
         if pool.can_grow:
-            busy = {self._plan.turn(job.launch) for job in self._working()}
-            turns = {self._plan.turn(w) or id(w): w.setup.gpus for w in self._waiting}
-            pool.demand(Counter(gpus for turn, gpus in turns.items() if turn not in busy))
+            self._demand(nodes)
         self._give_up_if_stuck(nodes, now_s)
         return bool(self._waiting or self._working())
+
+    def _make_way_for_narrow_launches(self) -> set[tuple[str, int]]:
+        """A wide worker that waits for one busy GPU holds free ones too. Returns the places to avoid."""
+        narrowest = min((w.setup.gpus for w in self._waiting if w.setup.gpus), default=math.inf)
+        for job in [j for j in self._pool.jobs if j.state == "occupied" and j.slot.gpus > narrowest]:
+            self._cancel(job)
+            self._occupied_width[job.slot.node.id] = job.slot.gpus
+        return {
+            (node, launch.group)
+            for node, width in self._occupied_width.items()
+            for launch in self._waiting
+            if launch.setup.gpus >= width > narrowest
+        }
+
+    def _cancel(self, job: Job) -> None:
+        self._pool.cancel(job)
+        self._progress.ended(job)
+
+    def _demand(self, nodes: list[Node]) -> None:
+        busy = {self._plan.turn(job.launch) for job in self._working()}
+        turns = {self._plan.turn(w) or id(w): w.setup for w in self._waiting}
+        # A type is named only where it must be, since many clusters do not tell their autoscaler of types.
+        devices = {device for node in nodes if node.gpus for device in node.gpu_names}
+        demands = Counter[Demand]()
+        for setup in (setup for turn, setup in turns.items() if turn not in busy):
+            device = self._devices.of(setup)
+            demands[
+                setup.gpus, (device or setup.gpu_type) if setup.gpus and devices - {device} else None
+            ] += 1
+        self._pool.demand(demands)
 
     def _share_out(self, placer: Placer, now_s: float) -> None:
         jobs = self._working()

@@ -61,7 +61,10 @@ class Placer:
                     with_room, key=lambda n: self._free_gpus[n.id]
                 )  # leaves whole nodes for wide launches
                 slot = Slot(
-                    node, setup.gpus, _cores(node, setup.gpus, self._plan.config.ray.cores_per_gpu), shape[1]
+                    node,
+                    setup.gpus,
+                    cores_for(node, setup.gpus, self._plan.config.ray.cores_per_gpu),
+                    shape[1],
                 )
                 self.take(launch, slot)
                 yield launch, slot
@@ -88,7 +91,7 @@ class Placer:
         return self._free_gpus[node.id] >= gpus and (gpus >= kept or narrower + gpus <= node.gpus - kept)
 
 
-def _cores(node: Node, gpus: int, cores_per_gpu: int) -> float:
+def cores_for(node: Node, gpus: int, cores_per_gpu: int) -> float:
     """Never more than the GPUs' share of the node, or some GPUs would stand idle for want of cores."""
     share = min(node.cores / node.gpus, cores_per_gpu) * gpus if gpus else node.cores
     return math.floor(share) if share >= 1 else math.floor(share * 1000) / 1000  # Ray: no fractions above 1

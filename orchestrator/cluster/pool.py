@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from orchestrator.cluster.actor import Context, Worker, prepare_node, restore_environment, survey
 from orchestrator.cluster.devices import Node
 from orchestrator.cluster.job import Ended, Job
-from orchestrator.cluster.placement import Slot
+from orchestrator.cluster.placement import Slot, cores_for
 from orchestrator.cluster.private_ray import LOOPBACK_ONLY, NORMAL_PRIORITY, QUIET, private_head
 from orchestrator.config.schema import Config
 from orchestrator.errors import UsageError, one_line
@@ -26,6 +26,7 @@ from orchestrator.results.records import Event
 OBJECT_STORE_BYTES = 2**29  # Ray's default is 30% of the memory, and only results pass through it
 FIRST_SURVEY_S = 120
 DEMAND_EVERY_S = 10
+Demand = tuple[int, str | None]  # GPUs, and their device or gpu_type if not any will do
 PACKAGE = Path(__file__).resolve().parent.parent
 
 
@@ -42,8 +43,13 @@ def open_pool(config: Config, sweep_id: str) -> Iterator["Pool"]:
                 "object_store_memory": OBJECT_STORE_BYTES,
                 "_temp_dir": for_ray["HOME"],
             }
+        elif "://" in str(settings.address):
+            raise UsageError(
+                "ray.address must be the head's HOST:PORT, as Ray Client cannot stream results; "
+                "from outside the cluster, submit the command as a Ray job"
+            )
         else:
-            on_loopback = str(settings.address).removeprefix("ray://").startswith(("127.", "localhost"))
+            on_loopback = str(settings.address).startswith(("127.", "localhost"))
             for_ray = QUIET | (LOOPBACK_ONLY if on_loopback else {})
             # With the package sent along, no node can measure by another release's rules.
             runtime_env = {"env_vars": NORMAL_PRIORITY, "py_modules": [str(PACKAGE)]}
@@ -72,14 +78,15 @@ class Pool:
         self._ray, self._context = ray, context
         self._worker_class = ray.remote(max_concurrency=2)(Worker)
         self._survey, self._prepare, self._nothing = (
-            ray.remote(num_cpus=0, max_retries=0)(task) for task in (survey, prepare_node, lambda: None)
+            ray.remote(num_cpus=0, max_retries=1)(task) for task in (survey, prepare_node, lambda: None)
         )
         self._surveys: dict[str, Any] = {}
         self._nodes: dict[str, Node] = {}
         self._preparations: dict[str, Any] = {}  # by node; None once it is done
         self._workers: dict[Job, tuple[Any, Any]] = {}  # its actor, and the stream of its events
         self._idle: list[tuple[Slot, Any]] = []
-        self._demands: dict[Any, int] = {}
+        self._demands: dict[Any, Demand] = {}
+        self._rays_names: dict[str, str] = {}  # by device
         self._demanded_s = -math.inf
         self.jobs: list[Job] = []
         self.unusable: dict[str, str] = {}  # a node's id -> why
@@ -114,6 +121,7 @@ class Pool:
                 self.unusable[asked[answer]] = f"node {name} cannot run this package: {_cause(error)}"
                 continue
             rays_name = found["Labels"].get("ray.io/accelerator-type") or "GPU"
+            self._rays_names |= dict.fromkeys(gpu_names or (rays_name,), rays_name)
             self._nodes[asked[answer]] = Node(
                 asked[answer],
                 name,
@@ -126,7 +134,7 @@ class Pool:
 
     def others_gpus(self, nodes: list[Node]) -> dict[str, int]:
         """For each node on which another job holds anything, its GPUs. Ray's figures lag by a moment."""
-        if self._context.config.ray.embedded or self._ray.util.client.ray.is_connected():
+        if self._context.config.ray.embedded:
             return {}
         available = self._ray._private.state.available_resources_per_node()
         gpus, cores = Counter[str](), dict.fromkeys((node.id for node in nodes), 0.0)
@@ -141,8 +149,11 @@ class Pool:
             their_gpus = math.ceil(node.gpus - gpus[node.id] - free.get("GPU", 0))
             their_cores = round(node.cores - cores[node.id] - free.get("CPU", 0), 2)
             if their_gpus > 0 or their_cores > 0:
-                # A job without GPUs that holds every core is measuring on them.
-                others[node.id] = node.gpus if their_cores == node.cores else max(0, their_gpus)
+                # A GPU whose cores are taken is of no use either.
+                each = cores_for(node, 1, self._context.config.ray.cores_per_gpu) if node.gpus else 1
+                others[node.id] = max(
+                    0, their_gpus, node.gpus - int((node.cores - their_cores) / each + 0.01)
+                )
         return others
 
     def start(self, job: Job, setups_for: Callable[[Node], dict[int, Setup]]) -> None:
@@ -171,30 +182,35 @@ class Pool:
         while self._idle:
             self._ray.kill(self._idle.pop()[1])
 
-    def demand(self, widths: Counter[int]) -> None:
-        """Shows an autoscaler the waiting launches, by width. Unlike a request, these tasks end with us."""
-        for task in (
-            self._ray.wait(list(self._demands), num_returns=len(self._demands), timeout=0)[0]
-            if self._demands
-            else ()
-        ):
-            gpus = self._demands.pop(task)
-            try:
-                self._ray.get(task)
-            except self._ray.exceptions.TaskUnschedulableError:
-                self.too_wide.add(gpus)
-            except self._ray.exceptions.RayError:
-                continue
-        wanted = widths.copy()
-        for task, gpus in list(self._demands.items()):
-            wanted[gpus] -= 1
-            if wanted[gpus] < 0:
+    def demand(self, waiting: Counter[Demand]) -> None:
+        """Shows an autoscaler the launches that wait. Unlike a request for resources, tasks end with us."""
+        wanted, tasks = waiting.copy(), list(self._demands)
+        ran = set(self._ray.wait(tasks, num_returns=len(tasks), timeout=0)[0]) if tasks else set()
+        for task in tasks:
+            if task not in ran and wanted[self._demands[task]] > 0:
+                wanted[self._demands[task]] -= 1
+            else:
                 self._ray.cancel(task)
                 del self._demands[task]
-        if +wanted and time.monotonic() - self._demanded_s > DEMAND_EVERY_S:
+        if waiting and time.monotonic() - self._demanded_s > DEMAND_EVERY_S:
             self._demanded_s = time.monotonic()
-            for gpus in wanted.elements():
-                self._demands[self._nothing.options(num_gpus=gpus, num_cpus=1).remote()] = gpus
+            for gpus, device in wanted.elements():
+                name = device and self._rays_names.get(device, device.partition("-")[0].upper())
+                task = self._nothing.options(num_gpus=gpus, num_cpus=1, accelerator_type=name).remote()
+                self._demands[task] = gpus, device
+            widest_seen = max((node.gpus for node in self._nodes.values()), default=0)
+            self.too_wide = {gpus for gpus in self._infeasible_gpus() if gpus > widest_seen}
+
+    def _infeasible_gpus(self) -> list[int]:
+        """Only version 2 of the autoscaler says what it cannot supply."""
+        from ray.core.generated import autoscaler_pb2
+
+        status: Any = autoscaler_pb2.GetClusterStatusReply()  # type: ignore[attr-defined]
+        status.ParseFromString(self._ray._private.worker.global_worker.gcs_client.get_cluster_status(10))
+        requests = (
+            request.resources_bundle for request in status.autoscaling_state.infeasible_resource_requests
+        )
+        return [int(request.get("GPU", 0)) for request in requests if set(request) <= {"CPU", "GPU"}]
 
     def next_events(self, timeout_s: float) -> Iterator[tuple[Job, Event | Ended]]:
         """Waits for one, and then takes all that are there."""

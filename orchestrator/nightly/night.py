@@ -1,9 +1,10 @@
 """One night: the newest versions, the sweep, the comparison, and the check before an alarm."""
 
+import math
 import time
 from collections.abc import Sequence
 
-from orchestrator.analysis.comparison import STATUS, Compared, compare
+from orchestrator.analysis.comparison import Compared, compare
 from orchestrator.analysis.pairing import pair_up
 from orchestrator.analysis.policy import LEAST_LAUNCHES_FOR_ALARM, policy_for
 from orchestrator.cli.comparison_output import EXIT_REGRESSION, as_markdown
@@ -15,11 +16,11 @@ from orchestrator.config.compose import narrowed_to, override
 from orchestrator.config.schema import BackendConfig, Config
 from orchestrator.errors import Stopped, UsageError
 from orchestrator.markdown import escaped
-from orchestrator.nightly.suspects import label_with_version, suspects
+from orchestrator.nightly.suspects import label_with_version, suspects, unwatched
 from orchestrator.plan.backends import backend_settings
 from orchestrator.plan.sources import newest_release
-from orchestrator.redaction import REDACTED, Redactor
-from orchestrator.results.fields import Row
+from orchestrator.redaction import REDACTED
+from orchestrator.results.fields import Row, redactor_for
 from orchestrator.results.records import Stored
 from orchestrator.results.store import CONFIRM_PREFIX, Store
 from orchestrator.results.tracking import Tracker
@@ -37,8 +38,10 @@ _HEADLINES = {
 class Night:
     def __init__(self, config: Config, overrides: list[str], catalog: Catalog, store: Store) -> None:
         self._config, self._overrides, self._catalog = config, overrides, catalog
-        self._started_s, self._policy = time.monotonic(), policy_for(config.compare)
+        self._began_s, self._policy = time.monotonic(), policy_for(config.compare)
         self._tracker = Tracker(store, create=True)
+        self._plan = plan_for(overrides, catalog)
+        self._redactor = redactor_for(self._plan)
         self._paragraphs: list[str] = []
         self._codes: list[int] = []
 
@@ -59,17 +62,18 @@ class Night:
             self._paragraphs.append(as_markdown(tonight.compared, stored.setups, "Within tonight's sweep"))
         if accepted and baseline:
             self._against(accepted["id"], baseline, tonight)
-        elif not tonight.stop and tonight.in_mlflow and tonight.journal.is_done and ok:
+        elif tonight.exit_code == 0:
             self._tracker.accept(self._tracker.find_sweep(sweep_id))
             self._tell("No sweep was accepted before, so this one is now the baseline.")
         else:
-            self._tell("There is no baseline yet. The first whole night will become it.")
-        code = max(self._codes)
+            self._tell("There is no baseline yet. The first night without a failure will become it.")
+        if (code := max(self._codes)) in (EXIT_INCOMPLETE, EXIT_REGRESSION) and not tonight.stop:
+            self._tell(f"To make tonight the baseline: python -m orchestrator history --accept {sweep_id}")
         title = f"## Nightly {escaped(self._config.name)}: {_HEADLINES[code]}"
-        return Redactor(self._overrides).text("\n\n".join([title, *self._paragraphs]) + "\n"), code
+        return self._redactor.text("\n\n".join([title, *self._paragraphs]) + "\n"), code
 
     def _newest_versions(self) -> list[str]:
-        plan = plan_for(self._overrides, self._catalog)
+        plan = self._plan
         labels = dict.fromkeys(cell.setup.backend_name for cell in plan.cells)
         pinned = {label: self._pinned(label) for label in labels}
         base = plan.config.compare.base
@@ -101,24 +105,10 @@ class Night:
         for pairs in suspected.values():
             if EXIT_INTERRUPTED not in self._codes:
                 self._confirm(pairs, baseline)
-        judged = [
-            j
-            for pair in compared
-            for j in pair.judgements
-            if j.verdict == "incomparable" and j.metric != STATUS
-        ]
-        if judged:
-            self._codes.append(EXIT_INCOMPLETE)
-            self._tell(f"Not all can be compared with the baseline: {judged[0].reason}.")
-        title = f"Tonight's launches against the baseline {baseline_id}" + ", before any check" * bool(
-            suspected
-        )
+        if gaps := unwatched(compared):
+            self._needs_a_look(f"{len(gaps)} cell(s) cannot be compared with the baseline: {gaps[0]}.")
+        title = f"Tonight against the baseline {baseline_id}" + ", before any check" * bool(suspected)
         self._paragraphs.append(as_markdown(compared, baseline.setups | tonight.stored.setups, title))
-        if max(self._codes):
-            self._tell(
-                f"To make tonight the baseline: python -m orchestrator history --accept "
-                f"{tonight.journal.sweep_id}"
-            )
 
     def _confirm(self, pairs: Sequence[Compared], baseline: Stored) -> None:
         """Relaunches the suspected cells: with the baseline's version in turn, if that can be had."""
@@ -130,35 +120,31 @@ class Night:
             *narrowed_to(self._config, news),
             override("name", CONFIRM_PREFIX + self._config.name),
             override("grid.backend", [old, new] if in_turn else [new]),
+            override("quality.probe", any(row["probe_answers"] for row in bases)),
             f"launches={'auto' if in_turn else LEAST_LAUNCHES_FOR_ALARM}",
             "compare.base=auto",
             "compare.question=regressions",
         ]
         try:
+            if time.monotonic() - self._began_s > (self._config.timeouts.sweep_s or math.inf):
+                raise Stopped("the time budget is used up")
             check = self._sweep(overrides)
         except (UsageError, Stopped) as error:
-            self._codes.append(EXIT_INCOMPLETE)
-            self._tell(f"{new} looks worse than the baseline, but could not be checked: {error}")
+            self._needs_a_look(f"{new} looks worse than the baseline, but could not be checked: {error}")
             return
         again = [row for row in check.stored.cells if row["backend"] == new]
         to_baseline = compare([pair for pair in pair_up(baseline.cells, again) if all(pair)], self._policy)
         verdicts = check.compared if in_turn else to_baseline
-        setups = baseline.setups | check.stored.setups
         how = f"{old} and {new} in turn on one device" if in_turn else f"{new} again, against the baseline"
-        self._paragraphs.append(
-            as_markdown(verdicts, setups, f"Check of {how}, in sweep {check.journal.sweep_id}")
-        )
+        title = f"Check of {how}, in sweep {check.journal.sweep_id}"
+        self._paragraphs.append(as_markdown(verdicts, baseline.setups | check.stored.setups, title))
         self._end_of(check)
         if any(pair.regressed for pair in verdicts):
             self._codes.append(EXIT_REGRESSION)
-        elif any(
-            j.verdict == "inconclusive" and j.metric == STATUS for pair in verdicts for j in pair.judgements
-        ) or suspects(verdicts, self._policy):
-            self._codes.append(EXIT_INCOMPLETE)
-            self._tell("The check neither confirms the loss nor rules it out.")
+        elif not verdicts or unwatched(verdicts) or suspects(verdicts, self._policy):
+            self._needs_a_look("The check neither confirms the loss nor rules it out.")
         elif any(pair.regressed for pair in to_baseline):
-            self._codes.append(EXIT_INCOMPLETE)
-            self._tell(
+            self._needs_a_look(
                 "Both versions are now worse than the baseline, so the machine or the settings have changed."
             )
 
@@ -171,15 +157,14 @@ class Night:
         return backend if installs or "{version}" in repr([backend.command, backend.env]) else None
 
     def _sweep(self, overrides: list[str]) -> Ending:
-        """The time budget is for the whole night."""
         overrides = [*self._overrides, *overrides]
-        if budget_s := self._config.timeouts.sweep_s:
-            if (left_s := budget_s - (time.monotonic() - self._started_s)) <= 0:
-                raise Stopped("the time budget, timeouts.sweep_s, is used up")
-            overrides.append(override("timeouts.sweep_s", left_s))
         plan = plan_for(overrides, self._catalog)
         refuse_unrunnable(plan)
-        return run_sweep(plan, overrides, self._catalog)
+        return run_sweep(plan, overrides, self._catalog, self._began_s)
+
+    def _needs_a_look(self, why: str) -> None:
+        self._codes.append(EXIT_INCOMPLETE)
+        self._tell(why)
 
     def _end_of(self, ending: Ending) -> None:
         self._codes.append(ending.exit_code)
@@ -198,4 +183,4 @@ class Night:
             self._paragraphs.append("\n".join(f"- {escaped(line)}" for line in lines) + more)
 
     def _tell(self, text: str) -> None:
-        self._paragraphs.append(escaped(Redactor(self._overrides).text(text)))
+        self._paragraphs.append(escaped(self._redactor.text(text)))

@@ -27,6 +27,18 @@ def _looks_worse(judgement: Judgement, policy: Policy) -> bool:
     return loss_pct > (rule.threshold_pct if rule else policy.quality_threshold_pct)
 
 
+def unwatched(compared: Sequence[Compared]) -> list[str]:
+    """Why, for each cell that one side measured but that has no figure compared. A new cell is no gap."""
+    return [
+        str(pair.judgements[0].reason)
+        for pair in compared
+        if pair.base
+        and "ok" in (pair.base["status"], pair.new and pair.new["status"])
+        and all(judgement.change_pct is None for judgement in pair.judgements)
+        and not pair.regressed
+    ]
+
+
 def label_with_version(row: Row) -> str:
     label, version = row["backend"], row["backend_version"]
     return str(label if "@" in label or not version else f"{label}@{version}")

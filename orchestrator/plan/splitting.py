@@ -1,7 +1,7 @@
 """Decides which running launches should hand cells to idle GPUs. Each piece costs another start."""
 
 import heapq
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from orchestrator.plan.estimates import Estimates
 from orchestrator.plan.records import Cell, Launch
 
-WORTH_A_START = 0.5  # the sweep must end sooner by this share of a start
+# In starts: the least work in a piece, and how much sooner the sweep must end.
+LEAST_PIECE, LEAST_GAIN = 0.5, 0.25
 
 
 class Backlog(Struct, frozen=True):
@@ -22,40 +23,47 @@ class Backlog(Struct, frozen=True):
 def split(
     backlogs: Sequence[Backlog], idle_gpus: Counter[str | None], estimates: Estimates
 ) -> dict[int, list[Launch]]:
-    """A position in `backlogs` -> the new launches that take cells from it.
+    """A position in `backlogs` -> the launches that should take cells from it now.
 
-    Whichever launch would end last gets one more worker, until the idle GPUs or the gains run out.
+    Whichever launch would end last gets the next GPUs to come free, until that gains nothing.
     """
     ends = [(-(b.busy_s + estimates.cells_s(b.launch.cells)), n) for n, b in enumerate(backlogs)]
+    free_at_s = defaultdict(list, {device: [0.0] * count for device, count in idle_gpus.items()})
+    for end_s, position in sorted(ends, reverse=True):
+        free_at_s[backlogs[position].device] += [-end_s] * backlogs[position].launch.setup.gpus
     heapq.heapify(ends)
-    idle_gpus, helpers = idle_gpus.copy(), Counter[int]()
+    helpers_at_s: dict[int, list[float]] = defaultdict(list)
     steps: list[tuple[int, float, list[Launch]]] = []
     while ends:
         end_s, position = -ends[0][0], ends[0][1]
-        launch, device = backlogs[position].launch, backlogs[position].device
+        launch, free = backlogs[position].launch, free_at_s[backlogs[position].device]
         # Both sides of a comparison must stay on one card.
-        if launch.has_rival or not 0 < launch.setup.gpus <= idle_gpus[device]:
+        if launch.has_rival or not 0 < launch.setup.gpus <= len(free):
             break
-        pieces, new_end_s = _deal(backlogs[position], helpers[position] + 1, estimates)
-        if min(estimates.cells_s(piece.cells) for piece in pieces) < estimates.startup_s(launch):
+        at_s = helpers_at_s[position]
+        at_s.append(free[launch.setup.gpus - 1])
+        del free[: launch.setup.gpus]
+        pieces, new_end_s = _deal(backlogs[position], at_s, estimates)
+        if min(estimates.cells_s(piece.cells) for piece in pieces) < LEAST_PIECE * estimates.startup_s(
+            launch
+        ):
             break
-        helpers[position] += 1
-        idle_gpus[device] -= launch.setup.gpus
-        steps.append((position, end_s, pieces))
+        steps.append((position, end_s, pieces[: at_s.count(0)]))
         heapq.heapreplace(ends, (-new_end_s, position))
     # A step is of no use if the sweep has to wait as long for another launch.
     return {
         position: pieces
         for position, end_s, pieces in steps
-        if end_s + ends[0][0] >= WORTH_A_START * estimates.startup_s(pieces[0])
+        if pieces and end_s + ends[0][0] >= LEAST_GAIN * estimates.startup_s(pieces[0])
     }
 
 
-def _deal(backlog: Backlog, helpers: int, estimates: Estimates) -> tuple[list[Launch], float]:
+def _deal(backlog: Backlog, helpers_at_s: list[float], estimates: Estimates) -> tuple[list[Launch], float]:
     """Longest cell first, to whoever is free first. Returns the helpers' launches, and the last end."""
     launch = backlog.launch
-    hands: list[list[Cell]] = [[] for _ in range(helpers + 1)]
-    free_s = sorted((estimates.startup_s(launch) if n else backlog.busy_s, n) for n in range(helpers + 1))
+    ready_s = [backlog.busy_s, *(at_s + estimates.startup_s(launch) for at_s in helpers_at_s)]
+    hands: list[list[Cell]] = [[] for _ in ready_s]
+    free_s = sorted((at_s, hand) for hand, at_s in enumerate(ready_s))
     for cell in sorted(launch.cells, key=estimates.cell_s, reverse=True):
         at_s, hand = free_s[0]
         hands[hand].append(cell)

@@ -80,9 +80,12 @@ class Journal:
             yield
 
     def is_running(self) -> bool:
-        with suppress(UsageError), self.locked():
-            return False
-        return True
+        try:
+            with (self.folder / "lock").open() as lock:  # only to read: it may be another user's
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return not isinstance(error, FileNotFoundError)
+        return False
 
     @property
     def is_done(self) -> bool:

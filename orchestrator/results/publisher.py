@@ -21,7 +21,7 @@ from orchestrator.results.records import Measurement, Sample, Stored, from_parqu
 from orchestrator.results.reproduce import reproduce_script
 from orchestrator.results.setups import Described, describe_setup
 from orchestrator.results.summary import MAX_REASON_CHARS, summarize
-from orchestrator.results.tracking import AMENDED, CellRun, Tracker
+from orchestrator.results.tracking import CellRun, Tracker, amendable_of
 
 RETRY_S = 5
 
@@ -129,17 +129,19 @@ class Publisher:
                 self._tracker.finish_cell(
                     run.id, entry.params, row, entry.samples, entry.files, entry.finished_ms
                 )
-                run = CellRun(run.id, source, {name: row[name] for name in AMENDED if row[name]})
+                run = CellRun(run.id, source, amendable_of(row))
             self._runs[index] = run
             del self._backlog[index]
 
     def _end(self, stored: Stored, status: str) -> None:
         self._catch_up({})
         for index, run in list((self._runs or {}).items()):
-            row, before = self._rows[index], run.amendable or {}
+            row, held = self._rows[index], run.amendable or {}
             if row["status"] == "planned":  # its entry was torn, or its failure is to be tried again
                 self._tracker.retire(run.id)
-            elif changed := {name: row[name] for name in AMENDED if (row[name] or None) != before.get(name)}:
+            elif changed := {
+                name: row[name] for name, new in amendable_of(row).items() if new != held.get(name)
+            }:
                 self._tracker.amend_cell(run.id, changed)
         self._tracker.end_sweep(self._parent_id, status, stored)
 

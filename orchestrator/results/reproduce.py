@@ -47,7 +47,7 @@ def reproduce_script(cell: Cell, config: Config, context_tokens: int, redactor: 
     )
 
 
-class _Dumper(yaml.SafeDumper):
+class _Dumper(yaml.CSafeDumper):
     """Quotes every string: Hydra reads a bare 1e5 as a number, where plain YAML does not."""
 
 

@@ -44,7 +44,6 @@ from orchestrator.results.fields import (
 from orchestrator.results.records import Sample, Stored
 
 RESULTS_FILE, RESULTS_TAG = "results.json", "orchestrator.results"
-# The fields that are known only when the sweep has ended.
 AMENDED = (
     "findings",
     "finding_details",
@@ -68,6 +67,7 @@ class CellRun(msgspec.Struct, frozen=True):
 class Tracker:
     def __init__(self, store: Store, create: bool) -> None:
         self._uri = store.uri
+        self._artifact_uris: dict[str, str] = {}  # of new runs, which saves asking
         self._results_uris: dict[str, str] = {}
         logging.getLogger("mlflow").setLevel(logging.WARNING)
         logging.getLogger("alembic").setLevel(logging.WARNING)
@@ -128,6 +128,8 @@ class Tracker:
 
     def abandon(self, parent_id: str) -> None:
         """Ends the runs of a sweep that could not end them itself."""
+        if self._client.get_run(parent_id).info.status != "RUNNING":
+            return
         for run in list(
             self._search(f"tags.`mlflow.parentRunId` = '{parent_id}' and attributes.status = 'RUNNING'")
         ):
@@ -170,7 +172,9 @@ class Tracker:
                 {key: not isinstance(value, str) for key, value in params.items()}
             ),
         }
-        return str(self._client.create_run(self._experiment, tags=tags, run_name=name).info.run_id)
+        info = self._client.create_run(self._experiment, tags=tags, run_name=name).info
+        self._artifact_uris = {info.run_id: info.artifact_uri}
+        return str(info.run_id)
 
     def finish_cell(
         self,
@@ -246,9 +250,8 @@ class Tracker:
             raise UsageError(f"sweep {sweep['id']} was stored by a later release; upgrade to read it")
         if uri := self._results_uris.get(sweep["run_id"]):
             # The artifacts may be out of reach, or moved. The runs hold the same cells.
-            repository: Any = get_artifact_repository(uri, self._client.tracking_uri)
             with suppress(OSError, MlflowException), tempfile.TemporaryDirectory() as folder:
-                path = repository.download_artifacts(RESULTS_FILE, folder)
+                path = self._repository(uri).download_artifacts(RESULTS_FILE, folder)
                 stored = msgspec.json.decode(Path(path).read_bytes(), type=Stored)
                 return replace(stored, cells=[row | blank_row({}) | row for row in stored.cells])
         return Stored(self._rows_of_runs(sweep))
@@ -260,9 +263,11 @@ class Tracker:
     def cell_runs(self, parent_id: str) -> dict[int, CellRun]:
         found = {}
         for index, run in self._children(parent_id):
-            row = _row(run) if run.info.status != "RUNNING" else None
-            amendable = row and {name: row[name] for name in AMENDED if row[name]}
-            found[index] = CellRun(run.info.run_id, run.data.tags.get("orchestrator.source", ""), amendable)
+            tags = run.data.tags
+            amendable = None if run.info.status == "RUNNING" else _amendable(tags | run.data.metrics)
+            # A run that is KILLED was on its way out.
+            source = "retired" if run.info.status == "KILLED" else tags.get("orchestrator.source", "")
+            found[index] = CellRun(run.info.run_id, source, amendable)
         return found
 
     def _rows_of_runs(self, sweep: Row) -> list[Row]:
@@ -292,7 +297,11 @@ class Tracker:
             with tempfile.TemporaryDirectory() as folder:
                 for name, content in files.items():
                     Path(folder, name).write_bytes(content)
-                self._client.log_artifacts(run_id, folder)
+                uri = self._artifact_uris.get(run_id) or self._client.get_run(run_id).info.artifact_uri
+                self._repository(uri).log_artifacts(folder)
+
+    def _repository(self, artifact_uri: str) -> Any:
+        return get_artifact_repository(artifact_uri, self._client.tracking_uri)
 
 
 def _identity(sweep_id: str, role: str) -> dict[str, str]:
@@ -301,6 +310,17 @@ def _identity(sweep_id: str, role: str) -> dict[str, str]:
         "orchestrator.sweep": sweep_id,
         "orchestrator.role": role,
     }
+
+
+def amendable_of(row: Row) -> Row:
+    """The fields that are known only when the sweep has ended, as MLflow holds them."""
+    return _amendable(
+        {tag.key: tag.value[:MAX_TAG_CHARS] for tag in _tags(row)} | {name: row[name] for name in MEASURES}
+    )
+
+
+def _amendable(held: Row) -> Row:
+    return {name: value for name in AMENDED if (value := held.get(f"orchestrator.{name}") or held.get(name))}
 
 
 def _refuse_misplaced_artifacts(tracking_uri: str, artifact_uri: str) -> None:
@@ -345,11 +365,18 @@ def _markdown(paragraphs: Sequence[str]) -> str:
     return "\n\n".join(map(escaped, paragraphs))[:MAX_TAG_CHARS]
 
 
+def _unless_cut(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:  # MLflow cuts a long param short
+        return text
+
+
 def _row(run: Run) -> Row:
     tags, params, metrics = run.data.tags, run.data.params, run.data.metrics
     encoded = json.loads(tags["orchestrator.params"])
     row = blank_row(
-        {key: json.loads(params[key]) if is_json else params[key] for key, is_json in encoded.items()}
+        {key: _unless_cut(params[key]) if is_json else params[key] for key, is_json in encoded.items()}
     )
     row |= {name: tags.get(name) for name in TEXTS}
     row |= {name: json.loads(text) for name in OBJECTS if (text := tags.get(f"orchestrator.{name}"))}

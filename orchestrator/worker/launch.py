@@ -88,10 +88,16 @@ class LaunchRun:
             except LaunchError as error:
                 ports_left -= 1
                 if not (ports_left and self._server and self._server.lost_its_port()):
-                    for outcome in failures(self.launch, self.launch.cells, str(error)):
-                        yield self._finish(outcome, "")
+                    yield from self._fail_all(str(error))
                     return
                 yield Activity("restarting, as something else took its port")
+
+    def _fail_all(self, reason: str) -> Iterator[Outcome]:
+        if shared := bool(self.gpus.pids()) and not self.config.ray.allow_busy_gpus:  # ours are gone by now
+            reason = f"the GPU was shared, and {reason}"
+        cells = [cell for cell in self.launch.cells if cell.index not in self._withdrawn]
+        for outcome in failures(self.launch, cells, reason, may_pass=shared):
+            yield self._finish(outcome, "")
 
     def _serve_and_measure(self, restart_if_cold: bool) -> Generator[Event, None, bool]:
         """Returns False if it stopped at a cold start, where compiling takes memory from the KV cache."""
@@ -168,7 +174,7 @@ class LaunchRun:
         except ProbeError as error:
             errors, parquet = [str(error)], b""
             measurement = failures(self.launch, [cell], str(error))[0].measurement
-        if stranger := self._stranger(server):
+        if stranger := self._stranger(server, bench):
             reason = f"the GPU was shared: process {stranger} came onto it"
             yield self._finish(failures(self.launch, [cell], reason, may_pass=True)[0], "")
             return False
@@ -200,8 +206,10 @@ class LaunchRun:
         yield self._finish(Outcome(measurement, parquet, may_pass=died), server.log(log_from_byte))
         return fit
 
-    def _stranger(self, server: Server) -> int | None:
-        if self.config.ray.allow_busy_gpus or not (server.process and (pids := self.gpus.pids())):
+    def _stranger(self, server: Server, bench: Bench) -> int | None:
+        if self.config.ray.allow_busy_gpus or not (
+            server.process and (pids := self.gpus.pids() | bench.sampler.gpu_pids)
+        ):
             return None
         return stranger_among(pids, server.process.descendants(), self._gpu_pids_when_ready)
 

@@ -18,6 +18,7 @@ from orchestrator.worker.gpus import Gpus, GpuSample
 
 THINNING = 0.03  # of the time so far: a long round gives hundreds of samples, not thousands
 GOLDEN_RATIO = 1.618
+PIDS_EVERY_S = 1
 IDLE_UTILIZATION = 0.05
 
 
@@ -40,6 +41,7 @@ class Sampler:
     def __init__(self, target: Target, engine: Engine, gpus: Gpus) -> None:
         self._target, self._gpus = target, gpus
         self._scrape_s = math.inf
+        self.gpu_pids: set[int] = set()  # every process that a round has seen on the GPUs
         # A command or an endpoint is often one of the engines that we know.
         page = b"" if engine.metric_names else self._page()
         self.engine = next((known for known in engines().values() if wanted_lines(page, known)), engine)
@@ -70,8 +72,12 @@ class Sampler:
                 interval_s / 2,
                 started_s + between_scrapes_s * (round_number * GOLDEN_RATIO % 1),
             )
+            pids_at_s = started_s + PIDS_EVERY_S
             while not done.wait(wait_s):
                 now_s, lines = time.time(), []
+                if now_s >= pids_at_s:
+                    pids_at_s = now_s + PIDS_EVERY_S
+                    self.gpu_pids |= self._gpus.pids()
                 wait_s = max(interval_s, THINNING * (now_s - started_s))
                 if now_s >= scrape_at_s:
                     scrape_at_s, lines = now_s + between_scrapes_s, self._lines()
