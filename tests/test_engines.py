@@ -78,6 +78,43 @@ def test_other_wordings_of_vllms_kernel(line, kernel):
     assert engine_for("vllm").facts(None, {}, lambda _: {}, line).attention_backend == kernel
 
 
+def test_vllms_table_of_kernels_is_read():
+    rows = [  # laid out as the source of 0.36 does it
+        "layer     | count | backend                            | modules",
+        "attention |    31 | TORCH_SDPA                         | visual.blocks.[0-6, 8-31].attn",
+        "attention |    21 | GDN_ATTN                           | model.layers.[0-26 (21)].linear_attn",
+        "attention |     6 | FLASH_ATTN                         | visual.attn, model.layers.[3, 7].attn",
+        "attention |     2 | TURBOQUANT [kv_cache=turboquant_k8v4] | model.layers.[11, 15].attn",
+        "linear    |     1 | unquantized [w=bfloat16]           | lm_head",
+        "linear    |   112 | MarlinLinearKernel                 | model.layers.[0-27].mlp.up_proj",
+    ]
+    log = "".join(f"(Worker pid=7) INFO 01-02 13:10:55 [utils.py:486]   {row}\r\n" for row in rows)
+    facts = engine_for("vllm").facts(None, {}, lambda _: {}, log)
+    assert facts.attention_backend == "FLASH_ATTN+TURBOQUANT"
+    assert facts.kernels == {"linear": "MarlinLinearKernel"}
+    # A release with the table must not seem to have dropped a kernel that an older one announced.
+    assert "cuda" not in recorded("h200-vllm-bf16")[0].kernels
+
+
+@pytest.mark.parametrize(
+    "replicas", [{"dp_size": 4}, {"dp_size": 4, "attn_dp_size": 1}, {"dp_size": 1, "attn_dp_size": 4}]
+)
+def test_sglangs_capacity_covers_every_replica(replicas):
+    info = {"max_total_num_tokens": 1000} | replicas
+    assert engine_for("sglang").facts(None, {}, lambda _: info, "").kv_capacity_tokens == 4000
+
+
+def test_sglangs_own_command_line_is_not_a_setting():
+    info = {"launch_command": "--port 20001", "page_size": 1}
+    assert engine_for("sglang").facts(None, {}, lambda _: info, "").settings == {"page_size": 1}
+
+
+def test_sglangs_kv_type_is_read_when_the_cache_is_sized_late():
+    log = "KV Cache VA upper bound. dtype: torch.bfloat16, #tokens: 9000"
+    facts = engine_for("sglang").facts(None, {}, lambda _: {"kv_cache_dtype": "auto"}, log)
+    assert facts.kv_cache_dtype == "bfloat16"
+
+
 @pytest.mark.parametrize(
     ("log", "cause"),
     [

@@ -23,7 +23,8 @@ _CUDA_ONLY_PACKAGES = (
     "tokenspeed-mla",
 )
 _CPU_ARGS = {"device": "cpu", "attention_backend": "torch_native", "disable_overlap_schedule": True}
-_ALLOCATED_DTYPE = re.compile(r"KV Cache is allocated\. dtype: torch\.(\w+)")
+_ALLOCATED_DTYPE = re.compile(r"KV Cache (?:is allocated|VA upper bound)\. dtype: torch\.(\w+)")
+_NOT_SETTINGS = ("internal_states", "launch_command")  # the command holds each launch's port and name
 
 
 class Sglang(InstallableEngine):
@@ -112,13 +113,15 @@ class Sglang(InstallableEngine):
         dtype = allocated[1] if (allocated := _ALLOCATED_DTYPE.search(log)) else info.get("kv_cache_dtype")
         other_kernels = [name for name in info if name.endswith("_backend") and "attention" not in name]
         per_replica = info.get("max_total_num_tokens") or mean(series, "sglang:max_total_num_tokens")
+        # Newer releases count attention's replicas apart, and then report a dp_size of 1.
+        replicas = info.get("dp_size", 1) * info.get("attn_dp_size", 1)
         return EngineFacts(
             version=info.get("version"),
             attention_backend="+".join(filter(None, kernels)) or None,
             kv_cache_dtype=dtype and dtype_name(dtype),
-            kv_capacity_tokens=int(per_replica) * info.get("dp_size", 1) if per_replica else None,
+            kv_capacity_tokens=int(per_replica) * replicas if per_replica else None,
             kernels={name: str(value) for name, value in info.items() if name in other_kernels and value},
-            settings={k: v for k, v in info.items() if k != "internal_states" and k not in other_kernels},
+            settings={k: v for k, v in info.items() if k not in (*_NOT_SETTINGS, *other_kernels)},
         )
 
 

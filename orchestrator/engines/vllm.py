@@ -15,10 +15,17 @@ _KERNEL = re.compile(
     r"(?:cuda|rocm|cpu|xpu|selector)\.py:\d+\] Using "
     r"(?:AttentionBackendEnum\.)?([\w -]+?)(?: attention)? backend(?! for| \w+ for)"
 )
+# Newer releases name their kernels only in a table: kind of layer, count, kernel [details], modules.
+_TABLE_ROW = re.compile(r"\] +(attention|linear|moe) +\| +\d+ \| (\S+)[^|\n]*\| (.*)")
+_NOT_ATTENTION = re.compile(r"MAMBA|GDN|KDA|LINEAR|SHORT_CONV|INDEXER")
+_ENCODER = re.compile(r"visual|vision|audio")
 _CAPACITY = re.compile(r"KV cache size: ([\d,]+) tokens")
 _V0_BLOCKS = re.compile(r"# (?:GPU|cuda) blocks: (\d+)")
-# Each file that announces a choice, other than a path or a length, counts as one kernel.
-_CHOICE = re.compile(r"\b(?!cache\.)(\w+)\.py:\d+\] Using (?!max |.*/)(.+?)(?: out of .*|\.?)$", re.MULTILINE)
+# Each file that announces a choice, other than a path, a length or attention's, counts as one kernel.
+_CHOICE = re.compile(
+    r"\b(?!cache\.)(\w+)\.py:\d+\] Using (?!max |.*/|\S+ attention backend out of)(.+?)(?: out of .*|\.?)$",
+    re.MULTILINE,
+)
 _RESOLVED = re.compile(r"LLM engine .* with config: (.*)|Chunked prefill is enabled with (\w+=\d+)")
 _SETTING = re.compile(r"\b(\w+)(?:=|': )(\[[^]]*]|[^,\s(){}]+)(?=[,)}\s]|$)")
 _MODEL_DTYPE = re.compile(r"\bdtype=torch\.(\w+)")
@@ -136,11 +143,13 @@ class Vllm(InstallableEngine):
         if dtype == "auto" and (model_dtype := _MODEL_DTYPE.search(log)):
             dtype = model_dtype[1]
         window = caches[0].get("sliding_window") if caches else None
-        choices = _CHOICE.findall(log)
-        kernels = dict.fromkeys(kernel for kernel in _KERNEL.findall(log) if not kernel.endswith("prefill"))
+        table = _TABLE_ROW.findall(log)
+        choices = _CHOICE.findall(log) + [
+            (kind, kernel) for kind, kernel, _ in table if kind != "attention" and kernel != "unquantized"
+        ]
         return EngineFacts(
             version=get_json("/version").get("version"),
-            attention_backend="+".join(kernels) or None,
+            attention_backend="+".join(dict.fromkeys(_attention_kernels(table, log))) or None,
             kv_cache_dtype=dtype and dtype_name(dtype),
             kv_capacity_tokens=capacity or None,
             kv_window_tokens=window if window is None else int(window) if window.isdigit() else 0,
@@ -152,6 +161,17 @@ class Vllm(InstallableEngine):
             settings=dict(_SETTING.findall(" ".join("".join(parts) for parts in _RESOLVED.findall(log))))
             | (caches[0] if caches else {}),
         )
+
+
+def _attention_kernels(table: list[tuple[str, str, str]], log: str) -> list[str]:
+    """Of the decoder's attention layers alone, so that releases with and without the table agree."""
+    return [
+        kernel
+        for kind, kernel, modules in table
+        if kind == "attention"
+        and not _NOT_ATTENTION.search(kernel)
+        and not all(map(_ENCODER.search, re.split(r", (?!\d)", modules)))
+    ] or [kernel for kernel in _KERNEL.findall(log) if not kernel.endswith("prefill")]
 
 
 ENGINE = Vllm()
