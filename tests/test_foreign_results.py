@@ -3,6 +3,7 @@ import json
 import pytest
 from helpers import RECORDINGS
 
+from orchestrator.errors import UsageError
 from orchestrator.results.foreign import read_results
 
 SAVED = json.loads((RECORDINGS / "vllm-bench-serve.json").read_text())
@@ -75,11 +76,24 @@ def test_runs_in_one_file_are_one_launch_and_other_lengths_are_other_cells(tmp_p
     assert read(tmp_path, "b.txt", PRINTED * 3)[0]["rounds"] == 3
 
 
-def test_a_folder_has_a_launch_for_each_file_but_not_for_their_copies(tmp_path):
-    for name in ("run=0.json", "run=1.json", "summary.json", "run=0.pytorch.json"):
+def test_a_folder_has_a_launch_for_each_file_but_not_for_copies_or_a_warm_up(tmp_path):
+    for name in ("run=0.json", "run=1.json", "summary.json", "run=0.pytorch.json", "warmup.json"):
         (tmp_path / name).write_text(json.dumps(SAVED))
     (row,), passed_over = read_results(tmp_path)
-    assert (row["launches"], len(passed_over)) == (2, 2)
+    assert (row["launches"], len(passed_over)) == (2, 3)
+
+
+def test_the_combinations_of_a_vllm_sweep_are_never_averaged(tmp_path):
+    def save(folder, **changes):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "run=0.json").write_text(json.dumps(SAVED | changes))
+
+    for concurrency in (4, 8):
+        save(f"SERVE--max_num_seqs=8-BENCH--max_concurrency={concurrency}", max_concurrency=concurrency)
+    assert len(read_results(tmp_path)[0]) == 2
+    save("SERVE--max_num_seqs=2-BENCH--max_concurrency=8", max_concurrency=8)
+    with pytest.raises(UsageError, match=r"max_num_seqs=2.*max_num_seqs=8"):
+        read_results(tmp_path)
 
 
 def test_failed_requests_and_other_workloads_never_give_a_regression(quick_cli, tmp_path):

@@ -16,7 +16,9 @@ from orchestrator.plan.rows import Row as Record
 from orchestrator.results.fields import MEASURES, Row, blank_row
 
 SUFFIXES = (*JSON_SUFFIXES, ".txt", ".log", ".out")
-_COPIES = re.compile(r"^summary\.json$|\.pytorch\.json$")  # these repeat the results beside them
+# Copies of the results beside them, and a sweep's unmeasured first run.
+_NOT_RESULTS = re.compile(r"^(summary|warmup)\.json$|\.pytorch\.json$")
+_SWEEP_FOLDER = re.compile(r"(SERVE|BENCH)--")  # `vllm bench sweep` has one for each combination
 _NAMES = {
     "total_throughput": "total_token_throughput",
     "tokens_per_second": "total_token_throughput",
@@ -48,7 +50,7 @@ def read_results(path: Path, backend: str | None = None) -> tuple[list[Row], lis
     files = sorted(p for p in path.rglob("*") if p.suffix.lower() in SUFFIXES) if path.is_dir() else [path]
     runs, passed_over = [], []
     for file in files:
-        records = [] if file != path and _COPIES.search(file.name) else list(_records(file))
+        records = [] if file != path and _NOT_RESULTS.search(file.name) else list(_records(file))
         if not records:
             passed_over.append(f"{file} has no benchmark result of its own")
         runs += [_run(record) | {"file": file} for record in records]
@@ -139,6 +141,12 @@ def _run(record: Record) -> dict[str, Any]:
 
 def _cell(runs: list[dict[str, Any]], backend: str) -> Row:
     first = runs[0]
+    folders = sorted({name for run in runs if _SWEEP_FOLDER.match(name := run["file"].parent.name)})
+    if len(folders) > 1:
+        raise UsageError(
+            f"{folders[0]} and {folders[1]} ran the same load with different settings, and would be "
+            "averaged; name one of these folders"
+        )
     params = {
         "model": first["model"],
         "backend": backend,
