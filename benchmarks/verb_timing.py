@@ -1,76 +1,108 @@
 """Times the verbs that start no engine, beside the import of MLflow, which reading results costs."""
 
 import argparse
+import json
+import random
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
-from orchestrator.analysis.policy import DEFAULT_METRICS
+from orchestrator.analysis.conclusions import conclusions
+from orchestrator.analysis.findings import annotate
+from orchestrator.analysis.policy import DEFAULT_METRICS, policy_for
+from orchestrator.cli.planning import plan_for
 from orchestrator.config.catalog import Catalog
-from orchestrator.config.compose import compose
-from orchestrator.plan.grid import make_plan
-from orchestrator.plan.records import Hardware
-from orchestrator.results.fields import MEASURES, cell_params, planned_row
-from orchestrator.results.store import PRIVATE_MLFLOW, locate_store
-from orchestrator.results.tracking import Stored, Tracker
+from orchestrator.results.fields import Row, planned_row
+from orchestrator.results.records import Stored
+from orchestrator.results.store import PRIVATE_MLFLOW, store_in
+from orchestrator.results.tracking import Tracker
+
+SAVED = Path(__file__).parent.parent / "tests/recordings/vllm-bench-serve.json"
+MODELS = "qwen2.5-3b,qwen2.5-7b,qwen2.5-vl-3b,llama-3.1-8b,deepseek-v2-lite"
 
 
 def grid(cells: int) -> list[str]:
-    axes = {
-        "input_len": range(100, 100 + min(cells // 2, 50)),
-        "output_len": range(1, 1 + max(1, cells // 100)),
-    }
-    overrides = [f"grid.{axis}={list(values)}" for axis, values in axes.items()]
-    return ["model=qwen2.5-7b", "backend=vllm", "compression=1,2", "assume_gpu=h100", *overrides]
+    small = ["model=qwen2.5-7b", "backend=vllm", "grid.input_len=512,1024,2048,4096,8192"]
+    large = [f"model={MODELS}", "backend=vllm,sglang", f"grid.input_len={[32 << n for n in range(10)]}"]
+    large += ["grid.concurrency=2,4,8,16,32", f"grid.output_len={list(range(64, 64 + cells // 1000))}"]
+    return [*(small if cells == 10 else large), "compression=1,2", "kv_budget=8GiB", "assume_gpu=h100"]
 
 
-def store(folder: str, sweeps: int, cells: int) -> None:
-    """Made-up figures, through the real MLflow code."""
-    tracker = Tracker(locate_store(folder), create=True)
-    plan = make_plan(compose(grid(cells), Catalog()), Catalog(), Hardware(has_gpu=True))
-    figures = {
-        "status": "ok",
-        "per_launch": {metric: [99.0, 100.0, 101.0] for metric in DEFAULT_METRICS[:-1]},
-    }
-    rows = [planned_row(cell) | dict.fromkeys(MEASURES, 100.0) | figures for cell in plan.cells]
-    for sweep_id in map(str, range(sweeps)):
-        parent_id = tracker.start_sweep(sweep_id, "timing", rows, {})
-        for cell, row in zip(plan.cells, rows, strict=True):
-            run_id = tracker.start_cell(parent_id, sweep_id, cell.index, cell.name, cell_params(cell))
-            tracker.finish_cell(run_id, cell_params(cell), row, [], {})
-        tracker.end_sweep(parent_id, "FINISHED", Stored(rows))
+def made_up(row: Row, draw: random.Random) -> Row:
+    fits = min(1, row["kv_capacity_planned_tokens"] / row["kv_demand_tokens"])
+    speed = 4e5 * fits * (row["concurrency"] or 32) ** 0.7 / (row["input_len"] + 1000)
+    values = dict.fromkeys(DEFAULT_METRICS[1:-2], 1e5 / speed) | {"output_throughput": speed}
+    launches = {metric: [value * draw.gauss(1, 0.01) for _ in range(3)] for metric, value in values.items()}
+    more = {"mean_e2el_ms": 1e6 / speed, "launches": 3, "preemptions": int(fits < 1)}
+    return row | values | more | {"status": "ok", "per_launch": launches}
 
 
-def seconds(*arguments: str, code: int = 0) -> float:
+def store_three_sweeps(folder: Path, cells: int) -> None:
+    """Made-up figures. The verbs read only a sweep's results file, so these get no child runs."""
+    tracker, draw = Tracker(store_in(folder), create=True), random.Random(0)
+    plan = plan_for(grid(cells), Catalog())
+    for sweep_id in "123":
+        rows = annotate([made_up(planned_row(cell), draw) for cell in plan.cells])
+        stored = Stored(rows, conclusions=conclusions(rows, policy_for(plan.config.compare)))
+        tracker.end_sweep(tracker.start_sweep(sweep_id, "timing", [], cells, {}), "FINISHED", stored)
+
+
+def write_result_files(folder: Path, cells: int) -> None:
+    folder.mkdir()
+    saved = json.loads(SAVED.read_text())
+    for number in range(cells):
+        (folder / f"{number}.json").write_text(json.dumps(saved | {"max_concurrency": 1 + number}))
+
+
+def seconds(*arguments: str, repeats: int = 3) -> float:
     times_s = []
-    for _ in range(3):
+    for _ in range(repeats):
         started_s = time.monotonic()
         done = subprocess.run([sys.executable, *arguments], capture_output=True, check=False)
         times_s.append(time.monotonic() - started_s)
-        if done.returncode != code:
+        if done.returncode:
             sys.exit(done.stderr.decode())
-    return sorted(times_s)[1]
+    return sorted(times_s)[repeats // 2]
+
+
+def seconds_until_ui(where: str) -> float:
+    started_s = time.monotonic()
+    with subprocess.Popen(
+        [sys.executable, "-m", "orchestrator", "ui", "--port=19322", where], stdout=subprocess.PIPE
+    ) as ui:
+        ui.stdout.readline()
+        taken_s = time.monotonic() - started_s
+        ui.terminate()
+    return taken_s
+
+
+def time_verbs(folder: Path, cells: int) -> dict[str, float]:
+    command, where = ("-m", "orchestrator"), f"output_dir={folder}"
+    write_result_files(folder / "files", cells)
+    times_s = {"plan": seconds(*command, "plan", *grid(cells))}
+    # First, so that the others find a child run for each cell in the store.
+    times_s["import"] = seconds(*command, "import", str(folder / "files"), where, repeats=1)
+    store_three_sweeps(folder, cells)
+    verbs = {"list": [], "export": [], "compare": ["previous", "latest"], "history": ["--name=timing"]}
+    for verb, words in (verbs | {"report": [f"--output={folder}/report.html"]}).items():
+        times_s[verb] = seconds(*command, verb, *words, where)
+    return times_s | {"ui": seconds_until_ui(where)}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cells", type=int, default=1000, help="of each of two stored sweeps")
-    cells = parser.parse_args().cells
+    parser.add_argument("--cells", type=int, nargs="+", default=[10, 1000, 10_000], help="10, or thousands")
     reference_s = seconds(
         "-c", f"import os; os.environ.update({PRIVATE_MLFLOW}); from mlflow import MlflowClient"
     )
-    print(f"| Command | s | Against importing MLflow ({reference_s:.1f} s) |\n|---|---|---|")
-
-    def report(label: str, *arguments: str, code: int = 0) -> None:
-        taken_s = seconds("-m", "orchestrator", *arguments, code=code)
-        print(f"| {label} | {taken_s:.1f} | {taken_s / reference_s:.2f} |", flush=True)
-
-    report("`--help`", "--help")
-    report("A misspelt key", "+sweep=long_context", "round=1", code=2)
-    for size in (10, 10_000):
-        report(f"`plan`, {size:,} cells", "plan", *grid(size))
-    with tempfile.TemporaryDirectory() as folder:
-        store(folder, sweeps=2, cells=cells)
-        for verb in (["list"], ["export", "latest"], ["compare", "previous", "latest"], ["history"]):
-            report(f"`{' '.join(verb)}`, two sweeps of {cells:,} cells", *verb, f"output_dir={folder}")
+    print(f"Importing MLflow: {reference_s:.1f} s. --help: {seconds('-m', 'orchestrator', '--help'):.2f} s.")
+    for size in parser.parse_args().cells:
+        with tempfile.TemporaryDirectory() as name:
+            found = time_verbs(Path(name), size).items()
+        print(
+            f"{size:,} cells:",
+            ", ".join(f"{verb} {s:.1f} s ({s / reference_s:.1f}x)" for verb, s in found),
+            flush=True,
+        )

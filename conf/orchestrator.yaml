@@ -15,6 +15,7 @@ seed: 0
 dummy_weights: false
 kv_budget: null
 assume_gpu: null
+gpu_hour_price: null
 quality:
   probe: auto
   tasks: []

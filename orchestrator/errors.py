@@ -1,7 +1,9 @@
-"""Failures that reach the user as one line, without a traceback."""
+"""Exit codes, and failures that reach the user as one line, without a traceback."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+EXIT_INCOMPLETE, EXIT_USAGE, EXIT_REGRESSION, EXIT_INTERRUPTED = 1, 2, 3, 130
 
 
 class UsageError(Exception):

@@ -1,9 +1,11 @@
 import json
 import os
+import runpy
+import shutil
 import sys
 
 import pytest
-from helpers import Project
+from helpers import ROOT, Project
 from hypothesis import settings
 from installing import install
 
@@ -32,6 +34,15 @@ def isolated_environment(tmp_path_factory):
 def installed_python(tmp_path_factory):
     """Has the project's wheel, with its extra for clusters."""
     return install(tmp_path_factory.mktemp("installed"), "wheel")
+
+
+@pytest.fixture(scope="session")
+def sample_runs(tmp_path_factory):
+    """An output_dir with the notebooks' sample."""
+    folder = tmp_path_factory.mktemp("sample") / "runs"
+    folder.mkdir()
+    shutil.copy(Project.empty_database, folder / "mlflow.db")
+    return runpy.run_path(ROOT / "notebooks/sample.py")["unpack"](folder)
 
 
 @pytest.fixture

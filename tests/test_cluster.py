@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import shutil
@@ -8,24 +9,35 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import fake_vllm, free_port
+from helpers import fake_command, fake_vllm, free_port
 
 from orchestrator.cluster.private_ray import NORMAL_PRIORITY, private_head
 
 
 @contextmanager
-def cluster(project, gpus):
+def cluster(project, gpus, *more_options, env=None):
     """A head started as an operator would, with Ray's default niceness for actors."""
     with private_head() as private:
         port = free_port()
-        env = {name: value for name, value in (project.env | private).items() if name not in NORMAL_PRIORITY}
+        env = {
+            name: value
+            for name, value in (project.env | private | (env or {})).items()
+            if name not in NORMAL_PRIORITY
+        }
         options = [
             f"--port={port}",
             f"--num-gpus={gpus}",
             "--include-dashboard=false",
             "--disable-usage-stats",
         ]
-        command = [Path(sys.executable).with_name("ray"), "start", "--head", "--block", *options]
+        command = [
+            Path(sys.executable).with_name("ray"),
+            "start",
+            "--head",
+            "--block",
+            *options,
+            *more_options,
+        ]
         with subprocess.Popen(
             command, env=env | {"PYTHONUNBUFFERED": "1"}, stdout=subprocess.PIPE, text=True
         ) as head:
@@ -80,3 +92,49 @@ def test_a_long_launch_hands_cells_to_an_idle_gpu(project):
     assert set(first + second) == set(lengths)
     assert len(first + second) <= len(lengths) + 1  # the first may have begun one as it was taken away
     project.assert_whole(["ok"] * len(lengths))
+
+
+def test_an_autoscaler_is_given_time_to_add_a_node_but_not_waited_for_in_vain(project):
+    head_id = "f" * 51 + "00000"
+    node_types = {
+        "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
+        "gpu": {
+            "resources": {"CPU": 2, "GPU": 1, "object_store_memory": 10**8},
+            "node_config": {},
+            "min_workers": 0,
+            "max_workers": 1,
+        },
+    }
+    # Ray's own stand-in for a cloud, which starts nodes on this machine.
+    provider = {
+        "type": "fake_multinode",
+        "use_node_id_as_ip": True,
+        "disable_node_updaters": True,
+        "disable_launch_config_check": True,
+    }
+    settings = {
+        "cluster_name": "test",
+        "max_workers": 1,
+        "provider": provider,
+        "available_node_types": node_types,
+    }
+    settings |= {
+        "head_node_type": "ray.head.default",
+        "auth": {},
+        "docker": {},
+        "file_mounts": {},
+        "cluster_synced_files": [],
+    }
+    (project.folder / "cloud.yaml").write_text(json.dumps(settings))
+    env = {"RAY_FAKE_CLUSTER": "1", "RAY_enable_autoscaler_v2": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
+    env |= {
+        "RAY_CLOUD_INSTANCE_ID": head_id,
+        "RAY_OVERRIDE_NODE_ID_FOR_TESTING": head_id,
+        "RAY_NODE_TYPE_NAME": "ray.head.default",
+    }
+    project.write_sweep({"wide": fake_command(gpus=4), "narrow": fake_command()})
+    with cluster(
+        project, 0, "--num-cpus=0", f"--autoscaling-config={project.folder}/cloud.yaml", env=env
+    ) as address:
+        assert "no node type of the autoscaler has the 4 GPU(s)" in project.run(address, code=1).stderr
+    assert [row["status"] for row in project.export()] == ["planned", "ok"]

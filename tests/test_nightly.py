@@ -5,10 +5,13 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from filelock import FileLock
 from helpers import eventually, fake_command, finish
+from test_environments import write_fake_vllm_wheel
 from test_regressions import STEADY
 
 from orchestrator.analysis.comparison import Compared, Judgement
+from orchestrator.config.schema import BackendConfig
 from orchestrator.nightly.suspects import unwatched
+from orchestrator.plan.sources import newest_installable, newest_release
 
 
 @pytest.fixture
@@ -59,6 +62,16 @@ def test_a_time_budget_ends_the_night_cleanly_and_a_part_is_no_baseline(project,
     assert all(words in summary for words in ("1 of 2 cells", "time budget", "no baseline yet"))
     assert "<!channel>" not in webhook.posts[0]
     project.assert_whole(["ok"])
+
+
+def test_the_newest_release_is_the_newest_whose_dependencies_exist(tmp_path, monkeypatch):
+    write_fake_vllm_wheel(tmp_path, "0.1")
+    write_fake_vllm_wheel(tmp_path, "0.2", requires="absent==1")
+    for name, value in {"UV_FIND_LINKS": tmp_path, "UV_OFFLINE": 1, "UV_CACHE_DIR": tmp_path / "uv"}.items():
+        monkeypatch.setenv(name, str(value))
+    backend = BackendConfig(kind="vllm", packages=("vllm=={version}",))
+    assert (newest_release(backend, ""), newest_installable(backend, [], "")) == ("0.2", "0.1")
+    assert newest_installable(backend, ["absent"], "") == "0.2"
 
 
 def test_a_cell_that_the_baseline_measured_and_tonight_did_not_is_a_gap():

@@ -210,3 +210,8 @@ def test_plan_shows_no_secret(quick_cli, form):
         "workload.extra_body.api_key=hunter23",
     ]
     assert "hunter2" not in quick_cli("plan", "model=qwen2.5-7b", *secrets, "--format", form).out
+
+
+def test_vllm_runs_fewer_sequences_at_once_on_an_a100_than_on_an_h100_of_the_same_size(plan):
+    rows = plan("model=qwen2.5-7b", "backend=vllm", "gpu_type=a100-80gb,H100", "workload.requests=2000")
+    assert [(row["gpu_type"], row["batch"]) for row in rows] == [("a100-80gb", 256), ("h100", 1024)]

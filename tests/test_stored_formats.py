@@ -40,6 +40,7 @@ def test_mlflow_runs_of_format_1_open_whole(quick_cli, tmp_path, monkeypatch, wi
     rows = json.loads(quick_cli("export", "latest", "--format", "json", where).out)
     assert [{name: row[name] for name in cell} for row, cell in zip(rows, CELLS, strict=True)] == CELLS
     assert "regressed" not in quick_cli("compare", "latest", "latest", where).out
+    assert "Speed" in (tmp_path / quick_cli("report", where).out.strip()).read_text()
 
 
 def test_a_later_format_is_refused_not_misread(quick_cli, tmp_path):

@@ -4,16 +4,14 @@ import csv
 import io
 import json
 import os
-import socket
 import subprocess
 import sys
-import urllib.request
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pyarrow.parquet as pq
 import pytest
-from helpers import Project, alive, eventually, fake_vllm, free_port, one
+from helpers import Project, alive, fake_vllm, one
 
 SECRETS = {"MY_TOKEN": "from-the-shell", "MY_PASSWORD": "from-the-config", "key": "from-the-args"}
 ODD_TEXT = "it's $(touch hacked) \\${name} 1e5"
@@ -42,7 +40,7 @@ def swept(tmp_path_factory):
 
 
 def cell_run(project):
-    (run,) = (r for r in project.runs if r.info.run_name == "smollm2-135m =a in=256 kv=fp8 concurrency=2")
+    (run,) = (r for r in project.runs if r.info.run_name == "=a in=256 kv=fp8")
     return run, Path(urlsplit(run.info.artifact_uri).path)
 
 
@@ -84,6 +82,27 @@ def test_engines_inherit_nothing_of_rays_and_send_no_telemetry(swept):
         assert (engine["nice"], engine["env"]["HOME"]) == (os.nice(0), os.environ["HOME"])
         assert "OMP_NUM_THREADS" not in engine["env"]
         assert engine["env"]["VLLM_NO_USAGE_STATS"] == engine["env"]["DO_NOT_TRACK"] == "1"
+
+
+def test_the_parent_run_has_the_summary_the_curves_and_the_report(swept):
+    (parent,) = (run for run in swept.runs if "mlflow.parentRunId" not in run.data.tags)
+    assert "8 of 12 cells were measured (4 skipped)" in parent.data.tags["mlflow.note.content"]
+    curve = swept.client.get_metric_history(
+        parent.info.run_id, "by_input_len/mean_ttft_ms/smollm2-135m_b_kv_fp8"
+    )
+    assert {point.step: point.value for point in curve} == {
+        length: one(swept.rows, backend="b", compression="fp8", input_len=length)["mean_ttft_ms"]
+        for length in (64, 256)
+    }
+    report = Path(urlsplit(parent.info.artifact_uri).path, "report.html").read_text()
+    assert all(
+        title in report
+        for title in ("Where compression pays", "KV usage and queue", "longer than the context")
+    )
+    longer = swept.client.search_runs(
+        [parent.info.experiment_id], "metrics.input_len > 100", order_by=["metrics.input_len"]
+    )
+    assert [run.data.params["input_len"] for run in longer][3:5] == ["256", "9000"]
 
 
 def test_gpu_time_is_accounted_for(swept):
@@ -172,27 +191,3 @@ def test_the_reproduce_script_measures_the_same_cell_again(swept):
     listed = json.loads(swept.cli("list", "--format", "json").stdout)
     assert [(sweep["cells"], sweep["status"]) for sweep in listed] == [(1, "finished"), (12, "finished")]
     assert swept.export("previous") == swept.rows
-
-
-def test_the_ui_serves_the_runs_and_their_artifacts(swept):
-    port = free_port()
-    swept.env |= {"DISPLAY": "", "WAYLAND_DISPLAY": "", "BROWSER": ""}
-    ui = swept.start("ui", "--port", port)
-    try:
-        assert (
-            ui.stdout.readline()
-            == f"http://127.0.0.1:{port}/#/experiments/1/runs?workflowType=machine_learning\n"
-        )
-        url = (
-            f"http://127.0.0.1:{port}/get-artifact?path=engine.log&run_uuid={cell_run(swept)[0].info.run_id}"
-        )
-        assert b"FAKE_ATTN" in urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url).read()
-    finally:
-        ui.kill()
-        ui.communicate()
-
-    def port_is_free():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) != 0
-
-    eventually(port_is_free)

@@ -15,7 +15,7 @@ from orchestrator.analysis.comparison import compare
 from orchestrator.analysis.pairing import pair_up
 from orchestrator.analysis.policy import policy_for
 from orchestrator.analysis.statistics import RULES, change
-from orchestrator.cli.history import histories
+from orchestrator.analysis.history import histories
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.compose import compose
 from orchestrator.results.setups import describe_setup

@@ -7,7 +7,8 @@ from itertools import pairwise
 from msgspec import Struct
 
 from orchestrator.analysis.findings import baseline_of
-from orchestrator.analysis.grouping import WORKLOAD_KEYS, lines_along, per_launch
+from orchestrator.analysis.grouping import lines_along, per_launch
+from orchestrator.analysis.naming import further_axes
 from orchestrator.analysis.policy import Policy
 from orchestrator.analysis.statistics import change
 from orchestrator.results.fields import Row
@@ -22,26 +23,44 @@ class Point(Struct, frozen=True):
     is_large: bool  # past the threshold, whether or not that is certain
 
 
+class Curve(Struct, frozen=True):
+    """One thing against another, by input length."""
+
+    pairs: list[Pair]
+    points: list[Point]
+    measure: str
+
+    @property
+    def new(self) -> Row:
+        return self.pairs[0][1]
+
+
 def conclusions(rows: Sequence[Row], policy: Policy) -> list[str]:
-    varying = [
-        key for key in WORKLOAD_KEYS if key != "input_len" and len({repr(row.get(key)) for row in rows}) > 1
-    ]
-    sentences = []
-    for pairs in _along_length(_compression_pairs(rows)):
-        new, points = pairs[0][1], _points(pairs, policy)
-        subject = _subject(new, ["model", "backend"], varying)
+    further, sentences = further_axes(rows), []
+    for curve in compression_curves(rows, policy):
         sentences.append(
-            f"{subject}: {new['compression_method']} {_speeds(pairs, points, 'no compression')}. "
-            f"{_pays(pairs, points)} {_quality(pairs)}"
+            f"{_subject(curve.new, ['model', 'backend'], further)}: {curve.new['compression_method']} "
+            f"{_speeds(curve, 'no compression')}. {_pays(curve.pairs, curve.points)} {_quality(curve.pairs)}"
         )
-    for pairs in _along_length(_backend_pairs(rows)):
-        (base, new), points = pairs[0], _points(pairs, policy)
-        subject = _subject(new, ["model", "compression_method"], varying)
+    for curve in _curves(_backend_pairs(rows), policy):
         sentences.append(
-            f"{subject}: {new['backend']} {_speeds(pairs, points, base['backend'])}. "
-            f"{_winner(pairs, points)} {_quality(pairs)}"
+            f"{_subject(curve.new, ['model', 'compression_method'], further)}: {curve.new['backend']} "
+            f"{_speeds(curve, curve.pairs[0][0]['backend'])}. {_winner(curve.pairs, curve.points)} "
+            f"{_quality(curve.pairs)}"
         )
     return sentences
+
+
+def compression_curves(rows: Sequence[Row], policy: Policy) -> list[Curve]:
+    return _curves(_compression_pairs(rows), policy)
+
+
+def _curves(pairs: Iterator[Pair], policy: Policy) -> list[Curve]:
+    measures = {"max_rate": "highest rate", "mean_e2el_ms": "speed by mean E2EL"}
+    return [
+        Curve(line, _points(line, policy), measures.get(_metric(line), "output tokens/s"))
+        for line in _along_length(pairs)
+    ]
 
 
 def _compression_pairs(rows: Sequence[Row]) -> Iterator[Pair]:
@@ -57,7 +76,12 @@ def _backend_pairs(rows: Sequence[Row]) -> Iterator[Pair]:
 
 def _along_length(pairs: Iterator[Pair]) -> Iterator[list[Pair]]:
     usable = [
-        (a, b) for a, b in pairs if a["status"] == b["status"] == "ok" and a["hardware"] == b["hardware"]
+        (a, b)
+        for a, b in pairs
+        if per_launch(a, "output_throughput")
+        and per_launch(b, "output_throughput")
+        and a["status"] == b["status"] == "ok"
+        and a["hardware"] == b["hardware"]
     ]
     base_of = {id(new): base for base, new in usable}
     for line in lines_along((new for _, new in usable), "input_len"):
@@ -81,7 +105,7 @@ def _points(pairs: list[Pair], policy: Policy) -> list[Point]:
     rule, points = policy.rules[metric], []
     for base, new in pairs:
         found = change(
-            per_launch(base, metric), per_launch(new, metric), rule, tests=len(pairs) * new["looks"]
+            per_launch(base, metric), per_launch(new, metric), rule, tests=len(pairs) * (new["looks"] or 1)
         )
         ratio = found.new / found.base
         points.append(
@@ -104,12 +128,10 @@ def _subject(row: Row, keys: list[str], varying: list[str]) -> str:
     )
 
 
-def _speeds(pairs: list[Pair], points: list[Point], base: str) -> str:
-    measure = {"max_rate": "highest rate", "mean_e2el_ms": "speed by mean E2EL"}.get(
-        _metric(pairs), "output tokens/s"
-    )
+def _speeds(curve: Curve, base: str) -> str:
+    points = curve.points
     figures = ", ".join(f"{p.speedup:.2f}x" + (f" at {p.length:,}" if p.length else "") for p in points)
-    return f"has {figures}{' input tokens' if points[0].length else ''} ({measure}, against {base})"
+    return f"has {figures}{' input tokens' if points[0].length else ''} ({curve.measure}, against {base})"
 
 
 def _unsettled(points: list[Point]) -> str:

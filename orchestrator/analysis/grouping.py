@@ -12,7 +12,8 @@ WORKLOAD_KEYS = (
     "file_digest",
     "gpu_type",
 )
-IDENTITY = ("model", "backend", "compression_method", *WORKLOAD_KEYS)
+# The last two are only in the results of other tools.
+IDENTITY = ("model", "backend", "compression_method", *WORKLOAD_KEYS, "request_len", "client")
 
 
 def lines_along(rows: Iterable[Row], *axes: str) -> list[list[Row]]:

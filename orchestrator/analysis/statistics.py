@@ -6,7 +6,7 @@ An interval speaks for this hardware and workload on this day. It cannot show th
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from statistics import fmean
+from statistics import fmean, stdev
 from typing import Literal
 
 from msgspec import Struct
@@ -83,6 +83,15 @@ def change(base: Sequence[float], new: Sequence[float], rule: Rule, tests: int) 
         high_pct=high,
         verdict=verdict,
         no_worse=-threshold < plain_low if rule.higher_is_better else plain_high < threshold,
+    )
+
+
+def spread(launches: Sequence[float], rule: Rule) -> float:
+    """The factor by which a 95% interval of their mean reaches either way."""
+    logs = [math.log(value) for value in launches]
+    noise = max(stdev(logs) if len(logs) > 1 else 0, rule.noise_pct / 100)
+    return math.exp(
+        t_quantile(0.025, len(logs) - 1 + FLOOR_DEGREES_OF_FREEDOM) * noise / math.sqrt(len(logs))
     )
 
 

@@ -1,6 +1,5 @@
 """Find the first version with a regression. Run the same command again to resume."""
 
-import argparse
 import hashlib
 import json
 import subprocess
@@ -16,16 +15,16 @@ from orchestrator.analysis.comparison import STATUS, Compared, Judgement, compar
 from orchestrator.analysis.pairing import pair_up
 from orchestrator.analysis.policy import QUALITY, policy_for
 from orchestrator.analysis.statistics import RULES
-from orchestrator.cli.arguments import Parser
-from orchestrator.cli.comparison_output import EXIT_REGRESSION, print_comparison
-from orchestrator.cli.output import as_text
+from orchestrator.cli.arguments import Arguments, Parser
+from orchestrator.cli.comparison_output import print_comparison
 from orchestrator.config.compose import compose, narrowed_to, override
-from orchestrator.errors import UsageError
+from orchestrator.errors import EXIT_REGRESSION, UsageError
 from orchestrator.plan.backends import backend_settings
 from orchestrator.plan.sources import versions_between
 from orchestrator.redaction import Redactor
 from orchestrator.results.setups import Described
 from orchestrator.results.store import BISECT_PREFIX, locate_store
+from orchestrator.text import as_text
 
 
 def main(argv: list[str]) -> int:
@@ -86,7 +85,7 @@ def main(argv: list[str]) -> int:
     return EXIT_REGRESSION
 
 
-def _between(arguments: argparse.Namespace, steps: "_Steps", name: str, good: str, bad: str) -> list[str]:
+def _between(arguments: Arguments, steps: "_Steps", name: str, good: str, bad: str) -> list[str]:
     if arguments.versions is None:
         with tempfile.TemporaryDirectory() as scratch_dir:
             return versions_between(
@@ -119,9 +118,9 @@ def _mark(pair: Compared, symptom: Judgement) -> Mark:
 class _Steps:
     """Each step is a sweep of its own, named after its settings. So MLflow is all the state there is."""
 
-    def __init__(self, arguments: argparse.Namespace, backend: str) -> None:
+    def __init__(self, arguments: Arguments, backend: str) -> None:
         self._arguments, self._backend = arguments, backend
-        self.config = compose(arguments.overrides, arguments.catalog)
+        self.config = arguments.config()
         self.setups: dict[str, Described] = {}
 
     def narrowed(self, pair: Compared, symptom: Judgement) -> list[str]:

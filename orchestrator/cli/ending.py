@@ -1,20 +1,18 @@
 """How a sweep ended, and what the user is told."""
 
 import shlex
-import signal
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.analysis.comparison import Compared
-from orchestrator.cli.comparison_output import EXIT_REGRESSION, print_comparison
+from orchestrator.cli.comparison_output import print_comparison
 from orchestrator.cli.output import print_results
 from orchestrator.config.compose import override
+from orchestrator.errors import EXIT_INCOMPLETE, EXIT_INTERRUPTED, EXIT_REGRESSION
 from orchestrator.results.fields import is_fine
 from orchestrator.results.journal import Journal
 from orchestrator.results.records import Stored
-
-EXIT_INCOMPLETE, EXIT_INTERRUPTED = 1, 128 + signal.SIGINT
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,17 @@
 
 import sys
 
-from orchestrator.cli.arguments import Parser, existing_store_of
+from orchestrator.cli.arguments import Parser
 from orchestrator.cli.output import print_csv, print_json, print_results
+from orchestrator.results.store import existing_store
 
 
 def main(argv: list[str]) -> int:
     parser = Parser("export", __doc__)
-    parser.add_argument("sweep", metavar="SWEEP", help="an id from `list`, `latest` or `previous`")
+    parser.add_optional_sweep("latest", "latest")
     parser.add_format("table", "json", "csv")
     arguments = parser.parse(argv)
-    store = existing_store_of(arguments)
+    store = existing_store(arguments.config().output_dir)
 
     from orchestrator.results.tracking import Tracker
 

@@ -1,31 +1,16 @@
 """Show each cell across sweeps, with its steps and drifts. Exits 3 if one stands worse than accepted."""
 
-import math
 import sys
-from collections import defaultdict
-from statistics import geometric_mean
 
-from orchestrator.analysis.change_points import change_points
-from orchestrator.analysis.comparison import fails_through_the_engine
-from orchestrator.analysis.grouping import WORKLOAD_KEYS, per_launch
-from orchestrator.analysis.pairing import backend_family
-from orchestrator.analysis.policy import Policy, policy_for
-from orchestrator.analysis.statistics import RULES, Rule
-from orchestrator.cli.arguments import Parser, existing_store_of
-from orchestrator.cli.comparison_output import EXIT_REGRESSION
-from orchestrator.cli.output import as_text, print_json, print_table
-from orchestrator.config.compose import compose
+from orchestrator.analysis.history import histories
+from orchestrator.analysis.policy import policy_for
+from orchestrator.cli.arguments import Parser
+from orchestrator.cli.output import print_json, print_table
+from orchestrator.errors import EXIT_REGRESSION
 from orchestrator.results.fields import Row
+from orchestrator.results.store import existing_store
+from orchestrator.text import as_text
 
-_SAME_CELL = (
-    "model",
-    "compression_method",
-    "hardware",
-    "dummy_weights",
-    "kv_budget_bytes",
-    "request_len",
-    *WORKLOAD_KEYS,
-)
 _BARS, SHOWN_POINTS = "▁▂▃▄▅▆▇█", 30
 
 
@@ -37,10 +22,8 @@ def main(argv: list[str]) -> int:
     )
     parser.add_format("table", "json")
     arguments = parser.parse(argv)
-    policy, store = (
-        policy_for(compose(arguments.overrides, arguments.catalog).compare),
-        existing_store_of(arguments),
-    )
+    config = arguments.config()
+    policy, store = policy_for(config.compare), existing_store(config.output_dir)
 
     from orchestrator.results.tracking import Tracker
 
@@ -49,85 +32,12 @@ def main(argv: list[str]) -> int:
         tracker.accept(sweep := tracker.find_sweep(arguments.accept))
         print(f"{sweep['id']} is now the baseline of {as_text(sweep['name'])}.", file=sys.stderr)
         return 0
-    sweeps = [sweep for sweep in tracker.sweeps() if arguments.name in (None, sweep["name"])]
-    series = histories([(sweep, tracker.results(sweep).cells) for sweep in reversed(sweeps)], policy)
+    series = histories(tracker.cells_by_sweep(arguments.name), policy)
     if arguments.format == "json":
         print_json(series)
     else:
         _print(series)
     return EXIT_REGRESSION if any(one["regressed"] or one["now_fails"] for one in series) else 0
-
-
-def histories(sweeps: list[tuple[Row, list[Row]]], policy: Policy) -> list[Row]:
-    """One for each cell and metric. `sweeps` come oldest first, each with its rows."""
-    cells = defaultdict(list)
-    last_failure: dict[str, str | None] = {}
-    for sweep, rows in sweeps:
-        labels = list(dict.fromkeys((backend_family(row), row["backend"]) for row in rows))
-        for row in rows:
-            # The two sides of an A/B are two series, counted from the newest version.
-            side = [label for family, label in reversed(labels) if family == backend_family(row)].index(
-                row["backend"]
-            )
-            key = repr([sweep["name"], backend_family(row), side, *map(row.get, _SAME_CELL)])
-            if row["status"] == "ok":
-                cells[key].append((sweep, row))
-                last_failure[key] = None
-            elif fails_through_the_engine(row):
-                last_failure[key] = None if sweep["accepted"] else f"{sweep['id']}: {row['reason']}"
-    lasts = [runs[-1][1] for runs in cells.values()]
-    further = [key for key in WORKLOAD_KEYS if len({repr(row.get(key)) for row in lasts}) > 1]
-    series: list[Row] = []
-    for key, runs in cells.items():
-        sweep, last = runs[-1]
-        cell = {"name": sweep["name"], "model": last["model"], "backend": last["backend"]}
-        cell |= {axis: last.get(axis) for axis in ("input_len", "compression_method", *further, "hardware")}
-        for metric in policy.metrics_for(
-            last.get("rate"), [metric for metric in RULES if per_launch(last, metric)]
-        ):
-            points = [
-                {
-                    "sweep": s["id"],
-                    "started": s["started"],
-                    "version": row["backend_version"],
-                    "accepted": s["accepted"],
-                }
-                | {"value": geometric_mean(per_launch(row, metric))}
-                for s, row in runs
-                if per_launch(row, metric)
-            ]
-            series.append(cell | {"metric": metric, "points": points, "now_fails": last_failure[key]})
-    return [one | _changes(one["points"], policy.rules[one["metric"]], len(series)) for one in series]
-
-
-def _changes(points: list[Row], rule: Rule, series: int) -> Row:
-    """The part before the accepted sweep is searched apart, so that an accepted change stays accepted."""
-    start = (
-        max(range(len(points)), key=lambda n: (points[n]["accepted"] or 0, n))
-        if any(p["accepted"] for p in points)
-        else 0
-    )
-    changes, since_accepted = [], 0.0
-    for offset, part, accepted in ((0, points[: start + 1], True), (start, points[start:], False)):
-        for found in change_points([point["value"] for point in part], rule, series):
-            first, last = points[offset + found.first], points[offset + found.last]
-            changes.append(
-                {
-                    "kind": found.kind,
-                    "first_sweep": first["sweep"],
-                    "last_sweep": last["sweep"],
-                    "version": last["version"],
-                    "change_pct": found.change_pct,
-                    "verdict": "improved" if (found.change_pct > 0) == rule.higher_is_better else "regressed",
-                    "accepted": accepted,
-                }
-            )
-            since_accepted += 0 if accepted else math.log1p(found.change_pct / 100)
-    net_pct = 100 * math.expm1(since_accepted)
-    return {
-        "changes": changes,
-        "regressed": (-net_pct if rule.higher_is_better else net_pct) > rule.threshold_pct,
-    }
 
 
 def _print(series: list[Row]) -> None:

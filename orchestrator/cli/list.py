@@ -1,7 +1,8 @@
 """List the sweeps in MLflow, newest first."""
 
-from orchestrator.cli.arguments import Parser, store_of
+from orchestrator.cli.arguments import Parser
 from orchestrator.cli.output import print_json, print_table
+from orchestrator.results.store import locate_store
 
 
 def main(argv: list[str]) -> int:
@@ -9,7 +10,7 @@ def main(argv: list[str]) -> int:
     parser.add_format("table", "json")
     arguments = parser.parse(argv)
     sweeps = []
-    if not (store := store_of(arguments)).absent:
+    if not (store := locate_store(arguments.config().output_dir)).absent:
         from orchestrator.results.tracking import Tracker
 
         sweeps = Tracker(store, create=False).sweeps(side_sweeps=True)

@@ -5,11 +5,22 @@ import signal
 import sys
 from importlib import import_module
 
-from orchestrator.errors import Stopped, UsageError, one_line, unknown
+from orchestrator.errors import EXIT_INTERRUPTED, EXIT_USAGE, Stopped, UsageError, one_line, unknown
 from orchestrator.redaction import Redactor
 
-VERBS = ("plan", "resume", "nightly", "list", "export", "compare", "history", "bisect", "import", "ui")
-EXIT_USAGE = 2
+VERBS = (
+    "plan",
+    "resume",
+    "nightly",
+    "list",
+    "export",
+    "report",
+    "compare",
+    "history",
+    "bisect",
+    "import",
+    "ui",
+)
 
 
 def main(argv: list[str]) -> int:
@@ -25,7 +36,7 @@ def main(argv: list[str]) -> int:
         print(f"error: {Redactor(argv).text(one_line(error))}", file=sys.stderr)
         return EXIT_USAGE
     except KeyboardInterrupt:
-        return 128 + signal.SIGINT
+        return EXIT_INTERRUPTED
     except BrokenPipeError:  # as in `export | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE

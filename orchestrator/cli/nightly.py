@@ -1,6 +1,5 @@
 """Measure the newest engine versions against the accepted baseline. Exits 3 on a confirmed regression."""
 
-import argparse
 import sys
 from contextlib import ExitStack
 from pathlib import Path
@@ -8,14 +7,12 @@ from urllib.parse import quote
 
 from filelock import FileLock, Timeout
 
-from orchestrator.cli.arguments import Parser
-from orchestrator.cli.ending import EXIT_INCOMPLETE
-from orchestrator.config.compose import compose
-from orchestrator.errors import Stopped, UsageError, one_line
-from orchestrator.markdown import escaped
+from orchestrator.cli.arguments import Arguments, Parser
+from orchestrator.errors import EXIT_INCOMPLETE, Stopped, UsageError, one_line
 from orchestrator.nightly.webhook import Webhook
 from orchestrator.redaction import Redactor
 from orchestrator.results.store import writable_store
+from orchestrator.text import escaped
 
 
 def main(argv: list[str]) -> int:
@@ -37,10 +34,10 @@ def main(argv: list[str]) -> int:
     return code if _deliver(summary, arguments.summary, webhook) else code or EXIT_INCOMPLETE
 
 
-def _one_night(arguments: argparse.Namespace) -> tuple[str, int]:
+def _one_night(arguments: Arguments) -> tuple[str, int]:
     if arguments.summary and not arguments.summary.parent.is_dir():
         raise UsageError(f"--summary: there is no folder {arguments.summary.parent}")
-    config = compose(arguments.overrides, arguments.catalog)
+    config = arguments.config()
     store = writable_store(config.output_dir)
     with ExitStack() as stack:
         lock = Path(config.output_dir).expanduser() / f"nightly-{quote(config.name, safe='')[:200]}.lock"

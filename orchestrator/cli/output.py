@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from orchestrator.analysis.naming import further_axes, label, varying
 from orchestrator.analysis.policy import LEAST_LAUNCHES
-from orchestrator.config.schema import Workload
 from orchestrator.plan.records import Plan
 from orchestrator.redaction import Redactor
 from orchestrator.results.fields import Row
+from orchestrator.text import as_text
 
 if TYPE_CHECKING:
     from orchestrator.results.records import Stored
@@ -46,10 +47,6 @@ _OPTIONAL = {
 }
 
 
-class _Thin(float):
-    """A percentile of too few samples."""
-
-
 def print_json(rows: Sequence[Row]) -> None:
     print(msgspec.json.format(msgspec.json.encode(rows)).decode())
 
@@ -65,7 +62,7 @@ def print_results(stored: "Stored") -> None:
     shown = [row | {"kv_usage_peak_pct": row["kv_usage_peak"] and 100 * row["kv_usage_peak"]} for row in rows]
     hardware = sorted({row["hardware"] for row in rows if row["hardware"]})
     for row in shown:
-        row |= {name: _Thin(row[name]) for name in row["thin_percentiles"]}
+        row |= {name: f"{as_text(row[name])}*" for name in row["thin_percentiles"]}
     optional = {
         name: heading for name, heading in _OPTIONAL.items() if any(row[name] is not None for row in rows)
     }
@@ -136,7 +133,7 @@ def print_table(headings: dict[str, str], rows: Sequence[Row]) -> None:
         values = [row[name] for row in rows]
         title, _, unit = heading.partition("\n")
         texts = [title, unit, *map(as_text, values)]
-        pad = str.ljust if any(isinstance(value, str) for value in values) else str.rjust
+        pad = str.ljust if any(isinstance(v, str) and not v.endswith("*") for v in values) else str.rjust
         width = max(map(len, texts))
         columns.append([pad(text, width) for text in texts])
     lines = ("  ".join(cells).rstrip() for cells in zip(*columns, strict=True))
@@ -144,9 +141,10 @@ def print_table(headings: dict[str, str], rows: Sequence[Row]) -> None:
 
 
 def _axes(rows: Sequence[Row]) -> dict[str, str]:
-    """The four fixed axes, and each workload field that tells cells apart."""
-    fields = [name for name in (*Workload.__struct_fields__, "gpu_type") if name not in _AXES]
-    return _AXES | {name: name for name in fields if len({repr(row.get(name)) for row in rows}) > 1}
+    keys = further_axes(rows)
+    return _AXES | {
+        name: name for name in [*varying(rows, ("trace", "prompts")), *keys] if name != "file_digest"
+    }
 
 
 def _print_reasons(rows: Sequence[Row]) -> None:
@@ -161,28 +159,15 @@ def _print_reasons(rows: Sequence[Row]) -> None:
 
 
 def _print_findings(rows: Sequence[Row]) -> None:
-    further = list(_axes(rows))[len(_AXES) :]
+    found = [row for row in rows if row["findings"]]
+    keys = list(_axes(rows)) if found else []
     lines = [
-        f"{row['model']} {row['backend']} in={row['input_len']} kv={row['compression_method']}"
-        + "".join(f" {axis}={row.get(axis)}" for axis in further)
-        + f": {finding}: {text}"
-        for row in rows
+        f"{label(row, keys)}: {finding}: {text}"
+        for row in found
         for finding, text in row["finding_details"].items()
     ]
     if lines:
         print("\nFindings:", *map(as_text, lines), sep="\n  ")
-
-
-def as_text(value: Any) -> str:
-    if value is None:
-        return "-"
-    if isinstance(value, _Thin):
-        return f"{as_text(float(value))}*"
-    if isinstance(value, float):
-        return f"{value:,.0f}" if value >= 1000 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
-    if type(value) is int:
-        return f"{value:,}"
-    return text if (text := str(value)).isprintable() else ascii(text)[1:-1]  # no terminal escapes
 
 
 def _spreadsheet_cell(value: Any) -> Any:

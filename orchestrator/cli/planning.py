@@ -40,7 +40,8 @@ def _hardware_here(config: Config) -> Hardware:
     has_gpu = not config.ray.embedded or bool(len(gpus) if config.ray.gpus is None else config.ray.gpus)
     # A sweep that names a GPU is refused without one, never run on the CPU.
     has_gpu |= bool(config.assume_gpu or config.grid.get("gpu_type"))
-    return Hardware(has_gpu, min((gpu["memory_bytes"] or 0 for gpu in gpus), default=None))
+    smallest = min(gpus, key=lambda gpu: gpu["memory_bytes"] or 0, default={})
+    return Hardware(has_gpu, smallest.get("memory_bytes"), smallest.get("name") or "")
 
 
 def refuse_unrunnable(plan: Plan) -> None:

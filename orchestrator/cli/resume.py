@@ -8,7 +8,7 @@ from orchestrator.cli.arguments import Parser
 from orchestrator.cli.ending import print_ending
 from orchestrator.cli.planning import plan_for
 from orchestrator.config.catalog import Catalog
-from orchestrator.config.compose import compose, override
+from orchestrator.config.compose import override
 from orchestrator.errors import UsageError, one_line, unknown
 from orchestrator.plan.records import Plan
 from orchestrator.redaction import REDACTED
@@ -19,16 +19,9 @@ from orchestrator.results.store import is_side_sweep, writable_store
 
 def main(argv: list[str]) -> int:
     parser = Parser("resume", __doc__)
-    parser.add_argument(
-        "sweep",
-        metavar="SWEEP",
-        nargs="?",
-        help="an id, `latest` or `previous` (default: the newest unfinished)",
-    )
+    parser.add_optional_sweep(None, "the newest unfinished")
     arguments = parser.parse(argv)
-    if "=" in (arguments.sweep or ""):
-        arguments.sweep, arguments.overrides = None, [arguments.sweep, *arguments.overrides]
-    output_dir = Path(compose(arguments.overrides, arguments.catalog).output_dir).expanduser().absolute()
+    output_dir = Path(arguments.config().output_dir).expanduser().absolute()
     if not (journal := _find(output_dir, arguments.sweep)):
         print(f"No sweep in {output_dir} is left to finish.", file=sys.stderr)
         return 0

@@ -6,6 +6,7 @@
   python -m orchestrator nightly +sweep=NAME               newest versions against the baseline
   python -m orchestrator list                              sweeps so far
   python -m orchestrator export SWEEP                      results as a table, JSON or CSV
+  python -m orchestrator report SWEEP --output FILE        the answer and its charts, as HTML
   python -m orchestrator compare BASE NEW                  verdicts, and what differed
   python -m orchestrator history                           each cell across sweeps
   python -m orchestrator bisect GOOD BAD +sweep=NAME       the first bad version

@@ -92,8 +92,15 @@ def continue_sweep(plan: Plan, journal: Journal, tracker: Tracker, began_s: floa
         ray_session.close()  # frees the GPUs before MLflow is waited for
         ledger.settle_the_rest()
         stored, in_mlflow = publisher.close(ledger.profiles, stopped=stop is not None)
+        if in_mlflow:
+            from orchestrator.report.in_mlflow import (
+                present,
+            )  # slow to import, so not before the GPUs are free
+
+            if problem := present(tracker, journal.sweep_id, config):
+                progress.say(problem)
     journal.mark_done(in_mlflow and ledger.is_done)
-    pairs = [(stored.cells[base], stored.cells[new]) for base, new in plan.pairs + plan.unlike_pairs]
+    pairs = [(stored.cells[base], stored.cells[new]) for base, new in stored.pairs]
     return Ending(journal, stored, compare(pairs, policy_for(config.compare)), in_mlflow, stop)
 
 

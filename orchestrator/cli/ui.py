@@ -5,11 +5,11 @@ import socket
 import sys
 import webbrowser
 
-from orchestrator.cli.arguments import Parser, existing_store_of
+from orchestrator.cli.arguments import Parser
 from orchestrator.errors import UsageError
 from orchestrator.load.target import Target
 from orchestrator.redaction import Redactor
-from orchestrator.results.store import EXPERIMENT, PRIVATE_MLFLOW
+from orchestrator.results.store import CLASSIC_UI, EXPERIMENT, PRIVATE_MLFLOW, VIEW, VIEW_TAG, existing_store
 from orchestrator.worker.process import GuardedProcess
 
 
@@ -17,7 +17,7 @@ def main(argv: list[str]) -> int:
     parser = Parser("ui", __doc__)
     parser.add_argument("--port", type=int, default=5000)
     arguments = parser.parse(argv)
-    store = existing_store_of(arguments)
+    store = existing_store(arguments.config().output_dir)
     if store.uri.startswith("http"):
         _open(Redactor().text(store.uri))
         return 0
@@ -29,23 +29,26 @@ def main(argv: list[str]) -> int:
     command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(arguments.port)]
     command += ["--workers", "1", "--no-serve-artifacts", "--default-artifact-root", str(store.artifact_root)]
     settings = {"MLFLOW_BACKEND_STORE_URI": store.uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    settings["MLFLOW_ENABLE_AI_GATEWAY"] = "false"
     target = Target(f"http://127.0.0.1:{arguments.port}")
     with GuardedProcess(command, {**os.environ, **PRIVATE_MLFLOW, **settings}, None, grace_s=5) as server:
         while server.wait(0.2) is None:
             if _answers(target):
-                found = target.get_json(
-                    f"/api/2.0/mlflow/experiments/get-by-name?experiment_name={EXPERIMENT}"
-                )
-                _open(
-                    target.url
-                    + (
-                        f"/#/experiments/{found['experiment']['experiment_id']}/runs?workflowType=machine_learning"
-                        if found
-                        else ""
-                    )
-                )
+                _open(target.url + _first_page(target))
                 server.wait(None)
         raise UsageError(f"the MLflow server {server.obituary()}")
+
+
+def _first_page(target: Target) -> str:
+    found = target.get_json(f"/api/2.0/mlflow/experiments/get-by-name?experiment_name={EXPERIMENT}").get(
+        "experiment"
+    )
+    if not found:
+        return ""
+    has_view = any(tag["key"] == VIEW_TAG for tag in found.get("tags", ()))
+    return (
+        f"/#/experiments/{found['experiment_id']}/runs?{CLASSIC_UI}" + f"&viewStateShareKey={VIEW}" * has_view
+    )
 
 
 def _answers(target: Target) -> bool:

@@ -20,7 +20,7 @@ from orchestrator.redaction import Redactor
 from orchestrator.results.ledger import Ledger
 from orchestrator.results.records import Activity, Event, Identified, Occupied, Outcome, failures
 
-TICK_S = 1.0
+TICK_S, SAVE_CLOCK_EVERY_S = 1.0, 10
 PENDING_S = 300  # another job can take a slot between our look and our request
 
 
@@ -51,7 +51,7 @@ class Driver:
         self._clock = GpuClock(ledger.journal.gpu_time())
         self._waiting: list[Launch] = []
         self._stuck_since_s: float | None = None
-        self._split_at_s = 0.0
+        self._split_at_s = self._save_clock_at_s = 0.0
         self._occupied_width: dict[str, int] = {}  # by node
 
     def run(self, deadline_s: float) -> None:
@@ -77,6 +77,8 @@ class Driver:
             ended.append(job)
         if ended:
             self._look_ahead(ended)
+        if time.monotonic() > self._save_clock_at_s:  # as kill -9 gives no later chance
+            self._save_clock_at_s = time.monotonic() + SAVE_CLOCK_EVERY_S
             self._ledger.journal.record_gpu_time(self._clock.read())
 
     def _handle(self, job: Job, event: Event | Ended) -> bool:

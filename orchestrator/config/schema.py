@@ -15,6 +15,7 @@ OutputLength = Annotated[int, Meta(ge=1, le=MAX_OUTPUT_LEN)]
 Ratio = Annotated[float, Meta(ge=0, lt=1)]
 Gpus = Annotated[int, Meta(ge=0, le=1024)]
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
+Price = Positive | dict[str, Positive] | None  # of a GPU-hour: for any GPU, or by gpu_type
 Scalar = str | int | float | bool
 
 
@@ -135,6 +136,7 @@ class Config(Section, frozen=True, kw_only=True):
     dummy_weights: bool
     kv_budget: str | int | None
     assume_gpu: str | None
+    gpu_hour_price: Price
     quality: Quality
     compare: Compare
     models: dict[str, dict[str, Any]]

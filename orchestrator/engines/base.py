@@ -8,7 +8,7 @@ from msgspec import Struct
 from orchestrator.config.schema import BackendConfig
 from orchestrator.errors import UsageError
 from orchestrator.plan.kv_layout import Layout
-from orchestrator.plan.records import Launch, Setup
+from orchestrator.plan.records import Hardware, Launch, Setup
 from orchestrator.plan.shape import Model
 
 Series = dict[str, list[tuple[dict[str, str], float]]]  # metric name -> (labels, value)
@@ -74,7 +74,7 @@ class Engine:
         """What stops a sweep but not a plan."""
         return None
 
-    def max_sequences(self, backend: BackendConfig, gpu_memory_bytes: int | None) -> int | None:
+    def max_sequences(self, backend: BackendConfig, gpu: Hardware) -> int | None:
         """The most that run at once."""
         return None
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from orchestrator.config.schema import BackendConfig
 from orchestrator.engines.base import Engine, Series
 from orchestrator.errors import UsageError
-from orchestrator.plan.records import Launch
+from orchestrator.plan.records import Hardware, Launch
 
 _OURS = {
     "host": "engines listen on loopback",
@@ -67,7 +67,7 @@ class InstallableEngine(Engine):
         values = [str(backend.args.get(name)) for name in self.context_args]
         return next((int(value) for value in values if value.isdigit()), None)  # not `auto` or `32k`
 
-    def max_sequences(self, backend: BackendConfig, gpu_memory_bytes: int | None) -> int | None:
+    def max_sequences(self, backend: BackendConfig, gpu: Hardware) -> int | None:
         return _count(backend, self.max_sequences_args)
 
     def memory_share(self, backend: BackendConfig) -> float | None:

@@ -10,7 +10,7 @@ from orchestrator.engines.base import EngineFacts, GetJson, Series
 from orchestrator.engines.vllm import Vllm
 from orchestrator.plan import shape
 from orchestrator.plan.kv_layout import Layout
-from orchestrator.plan.records import Setup
+from orchestrator.plan.records import Hardware, Setup
 
 BLOCK_TOKENS = 16
 _BLOCKS = re.compile(r"# GPU blocks: (\d+)")
@@ -36,8 +36,8 @@ class KvCompress(Vllm):
             else "has no `python`; build the KV-Compress fork, and name its interpreter there"
         )
 
-    def max_sequences(self, backend: BackendConfig, gpu_memory_bytes: int | None) -> int | None:
-        return super().max_sequences(backend, gpu_memory_bytes=1)  # 256 on every GPU
+    def max_sequences(self, backend: BackendConfig, gpu: Hardware) -> int | None:
+        return super().max_sequences(backend, Hardware(True, gpu_memory_bytes=1))  # 256 on every GPU
 
     def bytes_per_token(self, model: shape.Model, layout: Layout, tensor_parallel: int) -> float:
         """With the scores and indices that the fork keeps for each token and block of each head."""

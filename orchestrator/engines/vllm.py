@@ -9,7 +9,7 @@ from orchestrator.config.schema import BackendConfig
 from orchestrator.engines.base import EngineFacts, EngineSample, GetJson, Series, Site
 from orchestrator.engines.installable import InstallableEngine, dtype_name, mean, total
 from orchestrator.errors import LaunchError
-from orchestrator.plan.records import Launch, Setup
+from orchestrator.plan.records import Hardware, Launch, Setup
 
 _KERNEL = re.compile(
     r"(?:cuda|rocm|cpu|xpu|selector)\.py:\d+\] Using "
@@ -60,9 +60,13 @@ class Vllm(InstallableEngine):
             )
         return None
 
-    def max_sequences(self, backend: BackendConfig, gpu_memory_bytes: int | None) -> int | None:
-        small = backend.env.get("VLLM_USE_V1") in ("0", 0) or (gpu_memory_bytes or math.inf) < 70 * 2**30
-        return super().max_sequences(backend, gpu_memory_bytes) or (256 if small else 1024)
+    def max_sequences(self, backend: BackendConfig, gpu: Hardware) -> int | None:
+        small = (
+            backend.env.get("VLLM_USE_V1") in ("0", 0)
+            or (gpu.gpu_memory_bytes or math.inf) < 70 * 2**30
+            or "a100" in gpu.gpu_name.lower()
+        )
+        return super().max_sequences(backend, gpu) or (256 if small else 1024)
 
     def environment(self, setup: Setup, scratch_dir: str) -> dict[str, str]:
         """A model's imports go in as a plugin, since vLLM loads those in every one of its processes."""

@@ -7,23 +7,26 @@ from collections.abc import Sequence
 from orchestrator.analysis.comparison import Compared, compare
 from orchestrator.analysis.pairing import pair_up
 from orchestrator.analysis.policy import LEAST_LAUNCHES_FOR_ALARM, policy_for
-from orchestrator.cli.comparison_output import EXIT_REGRESSION, as_markdown
-from orchestrator.cli.ending import EXIT_INCOMPLETE, EXIT_INTERRUPTED, Ending
+from orchestrator.cli.ending import Ending
 from orchestrator.cli.planning import plan_for, refuse_unrunnable
 from orchestrator.cli.sweep import run_sweep
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.compose import narrowed_to, override
 from orchestrator.config.schema import BackendConfig, Config
-from orchestrator.errors import Stopped, UsageError
-from orchestrator.markdown import escaped
+from orchestrator.engines import engine_for
+from orchestrator.errors import EXIT_INCOMPLETE, EXIT_INTERRUPTED, EXIT_REGRESSION, Stopped, UsageError
 from orchestrator.nightly.suspects import label_with_version, suspects, unwatched
 from orchestrator.plan.backends import backend_settings
-from orchestrator.plan.sources import newest_release
+from orchestrator.plan.records import Setup
+from orchestrator.plan.sources import newest_installable, newest_release
 from orchestrator.redaction import REDACTED
+from orchestrator.report.summary import troubles
+from orchestrator.report.verdicts import as_markdown
 from orchestrator.results.fields import Row, redactor_for
 from orchestrator.results.records import Stored
 from orchestrator.results.store import CONFIRM_PREFIX, Store
 from orchestrator.results.tracking import Tracker
+from orchestrator.text import escaped
 
 PRUNE_AFTER_DAYS = 14
 SHOWN_FAILURES = 10
@@ -74,21 +77,27 @@ class Night:
 
     def _newest_versions(self) -> list[str]:
         plan = self._plan
-        labels = dict.fromkeys(cell.setup.backend_name for cell in plan.cells)
-        pinned = {label: self._pinned(label) for label in labels}
+        setups = {cell.setup.backend_name: cell.setup for cell in plan.cells}
+        pinned = {label: self._pinned(label, setup) for label, setup in setups.items()}
         base = plan.config.compare.base
         return [
             override("grid.backend", list(pinned.values())),
             override("compare.base", pinned.get(base or "", base)),
         ]
 
-    def _pinned(self, label: str) -> str:
+    def _pinned(self, label: str, setup: Setup) -> str:
         """With the version in it, so that a later night can launch this one again."""
         if "@" in label or not (backend := self._if_versioned(label)):
             return label
+        if backend.version or not backend.packages:
+            return f"{label}@{backend.version}" if backend.version else label
         failure = f"cannot find the newest release of backend '{label}'; name one, as {label}@VERSION"
-        version = backend.version or (backend.packages and newest_release(backend, failure))
-        return f"{label}@{version}" if version else label
+        version = newest_installable(backend, engine_for(backend.kind).excludes(setup), failure)
+        if (newest := newest_release(backend, failure)) != version:
+            self._tell(
+                f"{label} {newest} is out, but its dependencies cannot be had here, so {version} runs."
+            )
+        return f"{label}@{version}"
 
     def _pruning(self, baseline: Stored) -> list[str]:
         """The baseline's environments stay: built again, they would get today's dependencies."""
@@ -172,15 +181,10 @@ class Night:
             self._tell(line)
 
     def _tell_failures(self, rows: Sequence[Row]) -> None:
-        troubled = [row for row in rows if row["status"] in ("failed", "invalid") or row["retries"]]
-        lines = dict.fromkeys(
-            f"{row['model']} {row['backend']} in={row['input_len']} kv={row['compression_method']}: "
-            f"{row['status']}: {row['reason'] or row['note']}"
-            for row in troubled[:SHOWN_FAILURES]
-        )
+        lines = troubles([row for row in rows if row["status"] in ("failed", "invalid") or row["retries"]])
+        lines[SHOWN_FAILURES:] = [f"and {len(lines) - SHOWN_FAILURES} more"] * (len(lines) > SHOWN_FAILURES)
         if lines:
-            more = f"\n- and {len(troubled) - len(lines)} more" if len(troubled) > len(lines) else ""
-            self._paragraphs.append("\n".join(f"- {escaped(line)}" for line in lines) + more)
+            self._paragraphs.append("\n".join(f"- {escaped(line)}" for line in lines))
 
     def _tell(self, text: str) -> None:
         self._paragraphs.append(escaped(self._redactor.text(text)))

@@ -18,6 +18,7 @@ class Hardware(Struct, frozen=True):
 
     has_gpu: bool
     gpu_memory_bytes: int | None = None
+    gpu_name: str = ""
 
 
 class Setup(Struct, frozen=True, kw_only=True):

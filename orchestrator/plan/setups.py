@@ -67,7 +67,8 @@ def build_setup(
     if budget_bytes and sized_by_hand:
         raise UsageError(f"backend '{name}' sets {sized_by_hand.pop()}; remove it or set kv_budget=null")
     known_gpu = gpu_type if gpu_type in MEMORY_GIB else config.assume_gpu
-    memory_bytes = gpu_memory_bytes(known_gpu) if known_gpu else hardware.gpu_memory_bytes
+    gpu = Hardware(True, gpu_memory_bytes(known_gpu), known_gpu) if known_gpu else hardware
+    memory_bytes = gpu.gpu_memory_bytes
     cache_bytes = budget_bytes = budget_bytes if engine.installable else None
     if not budget_bytes and memory_bytes and layout and not sized_by_hand:
         cache_bytes = free_for_cache_bytes(
@@ -89,6 +90,6 @@ def build_setup(
         layout=layout,
         kv_budget_bytes=budget_bytes,
         kv_capacity_tokens=capacity_tokens,
-        max_sequences=engine.max_sequences(backend, memory_bytes),
+        max_sequences=engine.max_sequences(backend, gpu),
         gpu_type=gpu_type,
     )

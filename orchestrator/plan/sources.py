@@ -3,6 +3,8 @@
 import re
 import subprocess
 import sys
+import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -57,9 +59,34 @@ def versions_between(backend: BackendConfig, good: str, bad: str, scratch_dir: s
 
 def newest_release(backend: BackendConfig, failure: str, limits: str = "") -> str:
     """`failure` begins the message if there is none."""
-    command = [find_uv_bin(), "pip", "compile", "--quiet", "--no-deps", "--no-header", "--no-annotate"]
+    return _resolve(backend, failure, [_distribution(backend) + limits], "--no-deps")
+
+
+def newest_installable(backend: BackendConfig, excludes: Sequence[str], failure: str) -> str:
+    """A release may be out before its dependencies are, or need another Python."""
+    wanted = [re.sub(r"==\{version}", "", package) for package in backend.packages]
+    with tempfile.TemporaryDirectory() as folder:
+        return _resolve(backend, failure, wanted, *resolver_options(backend, excludes, Path(folder)))
+
+
+def resolver_options(backend: BackendConfig, excludes: Sequence[str], folder: Path) -> list[str]:
+    options = []
+    for name, lines in (("excludes", excludes), ("overrides", backend.overrides)):
+        (folder / f"{name}.txt").write_text("\n".join(lines))
+        options += [f"--{name}", str(folder / f"{name}.txt")]
+    return options
+
+
+def _resolve(backend: BackendConfig, failure: str, wanted: list[str], *options: str) -> str:
+    command = [find_uv_bin(), "pip", "compile", "--quiet", "--no-header", "--no-annotate", *options]
     command += ["--python", sys.executable, "--upgrade", "-"]  # --upgrade: not from uv's cache of the index
-    return _output(command, failure, _distribution(backend) + limits).strip().rpartition("==")[2]
+    pins = dict(
+        line.partition("==")[::2] for line in _output(command, failure, "\n".join(wanted)).splitlines()
+    )
+    name = re.sub(r"[-_.]+", "-", _distribution(backend).partition("[")[0]).lower()  # as uv prints it
+    if not pins.get(name):
+        raise UsageError(f"{failure} (the first of its packages is not a release)")
+    return pins[name]
 
 
 def _distribution(backend: BackendConfig) -> str:

@@ -89,7 +89,19 @@ MEASURES = (
     "cold_mean_ttft_ms",
 )
 
-
+# For people: a field's name, and its unit.
+TITLES = {
+    "output_throughput": ("Output throughput", "tokens/s"),
+    "request_throughput": ("Request throughput", "requests/s"),
+    "max_rate": ("Highest rate", "requests/s"),
+    "mean_ttft_ms": ("Mean TTFT", "ms"),
+    "p99_ttft_ms": ("p99 TTFT", "ms"),
+    "mean_tpot_ms": ("Mean TPOT", "ms"),
+    "kv_capacity_tokens": ("KV capacity", "tokens"),
+    "compression_rate_observed": ("Rate observed", "x"),
+    "retrieval_accuracy": ("Recall", "share"),
+    "launches": ("Launches", "count"),
+}
 _NOTHING = dict.fromkeys(TEXTS + LISTS + COUNTS + MEASURES + OBJECTS)
 
 
@@ -126,6 +138,19 @@ def planned_row(cell: Cell) -> Row:
         "reason": cell.skip_reason,
         **msgspec.structs.asdict(cell.kv),
     }
+
+
+def title_of(field: str) -> str:
+    return ", ".join(TITLES.get(field, [field]))
+
+
+def speed_fields(row: Row) -> tuple[str, ...]:
+    """A search measures each cell at a rate of its own, so only that rate can be set beside another's."""
+    return (
+        ("max_rate",)
+        if row.get("rate") == "search"
+        else ("output_throughput", "mean_ttft_ms", "mean_tpot_ms")
+    )
 
 
 def is_fine(rows: Iterable[Row]) -> bool:

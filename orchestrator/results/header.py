@@ -11,7 +11,14 @@ from orchestrator.plan.records import Plan
 from orchestrator.results.fields import planned_row, redactor_for, shown_settings
 from orchestrator.results.journal import Header, Invocation
 
-OPERATIONAL = ("ray", "timeouts", "prune", "output_dir", "cache_dir")  # these change no figure
+OPERATIONAL = (
+    "gpu_hour_price",
+    "ray",
+    "timeouts",
+    "prune",
+    "output_dir",
+    "cache_dir",
+)  # these change no measurement
 
 
 def header_of(plan: Plan, sweep_id: str, overrides: list[str], catalog: Catalog) -> Header:

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from orchestrator.analysis.conclusions import conclusions
 from orchestrator.analysis.findings import annotate
+from orchestrator.analysis.naming import short_names
 from orchestrator.analysis.policy import policy_for
 from orchestrator.errors import one_line
 from orchestrator.plan.records import Plan
@@ -19,9 +20,11 @@ from orchestrator.results.fields import Row, cell_params, is_fine, planned_row, 
 from orchestrator.results.journal import Journal
 from orchestrator.results.records import Measurement, Sample, Stored, from_parquet, to_parquet
 from orchestrator.results.reproduce import reproduce_script
+from orchestrator.results.run_format import amendable, tags_of
 from orchestrator.results.setups import Described, describe_setup
 from orchestrator.results.summary import MAX_REASON_CHARS, summarize
-from orchestrator.results.tracking import CellRun, Tracker, amendable_of
+from orchestrator.results.timelines import timelines
+from orchestrator.results.tracking import CellRun, Tracker
 
 RETRY_S = 5
 
@@ -57,6 +60,7 @@ class Publisher:
         self._runs: dict[int, CellRun] | None = None  # None: MLflow must be asked what it holds
         self._retry_at_s, self._is_down = 0.0, False
         self._rows = [planned_row(cell) | shown_settings(cell, redactor) for cell in plan.cells]
+        self._names = redactor.data(short_names(self._rows))  # MLflow's list shows few characters
         self._setups: dict[str, Described] = {}
 
     def submit(self, index: int, repeats: list[int], retried: list[int]) -> None:
@@ -75,8 +79,17 @@ class Publisher:
             rows[index]["kernel_shares"] = found.kernel_shares
             if found.reason:
                 rows[index]["note"] = f"not profiled: {found.reason[:300]}"
-        sentences = conclusions(annotate(rows), policy_for(self._plan.config.compare))
-        stored = Stored(rows, self._setups, sentences, self._journal.gpu_time())
+        plan, config = self._plan, self._plan.config
+        stored = Stored(
+            cells=rows,
+            setups=self._setups,
+            conclusions=conclusions(annotate(rows), policy_for(config.compare)),
+            gpu_time=self._journal.gpu_time(),
+            pairs=[*plan.pairs, *plan.unlike_pairs],
+            compare=self._redactor.data(msgspec.to_builtins(config.compare)),
+            gpu_hour_price=config.gpu_hour_price,
+            timelines=timelines(rows, self._journal),
+        )
         status = "KILLED" if stopped else "FINISHED" if is_fine(rows) else "FAILED"
         give_up_s = time.monotonic() + self._plan.config.timeouts.mlflow_s
         while not self._attempt(lambda: self._end(stored, status)):
@@ -120,29 +133,25 @@ class Publisher:
             if run and run.source != source:  # MLflow cannot take a figure back, so the run is replaced
                 self._tracker.retire(run.id)
             if not run or run.source != source:
-                name = self._redactor.text(self._plan.cells[index].name)
                 run_id = self._tracker.start_cell(
-                    self._parent_id, self._journal.sweep_id, index, name, entry.params, source
+                    self._parent_id, self._journal.sweep_id, index, self._names[index], entry.params, source
                 )
                 run = CellRun(run_id, source, None)
             if run.amendable is None:
                 self._tracker.finish_cell(
                     run.id, entry.params, row, entry.samples, entry.files, entry.finished_ms
                 )
-                run = CellRun(run.id, source, amendable_of(row))
+                run = CellRun(run.id, source, amendable(tags_of(row), row))
             self._runs[index] = run
             del self._backlog[index]
 
     def _end(self, stored: Stored, status: str) -> None:
         self._catch_up({})
         for index, run in list((self._runs or {}).items()):
-            row, held = self._rows[index], run.amendable or {}
-            if row["status"] == "planned":  # its entry was torn, or its failure is to be tried again
+            if self._rows[index]["status"] == "planned":  # its entry was torn, or it is to be tried again
                 self._tracker.retire(run.id)
-            elif changed := {
-                name: row[name] for name, new in amendable_of(row).items() if new != held.get(name)
-            }:
-                self._tracker.amend_cell(run.id, changed)
+            else:
+                self._tracker.amend_cell(run.id, self._rows[index], run.amendable or {})
         self._tracker.end_sweep(self._parent_id, status, stored)
 
     def _read(self, index: int, repeats: list[int], retried: list[int]) -> tuple[Row, _Entry]:

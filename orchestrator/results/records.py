@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from msgspec import Struct, field
 from msgspec.structs import astuple
 
+from orchestrator.config.schema import Price
 from orchestrator.plan.records import Cell, Launch
 from orchestrator.results.fields import Row
 from orchestrator.results.setups import Described
@@ -90,6 +91,10 @@ class Stored(Struct, frozen=True):
     setups: dict[str, Described] = {}  # by the cells' setup_id
     conclusions: list[str] = []
     gpu_time: GpuTime | None = None
+    pairs: list[tuple[int, int]] = []  # the cells that it compares: base, new
+    compare: dict[str, Any] = {}  # its settings under that key
+    gpu_hour_price: Price = None
+    timelines: dict[int, list[Sample]] = {}  # of a few cells
 
 
 class Outcome(Struct, frozen=True):

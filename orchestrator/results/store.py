@@ -8,8 +8,12 @@ from urllib.parse import quote
 from orchestrator.errors import UsageError
 
 EXPERIMENT = "orchestrator"
+VIEW, VIEW_TAG = "orchestrator", "mlflow.sharedViewState.orchestrator"  # a saved view of the runs
+CLASSIC_UI = "workflowType=machine_learning"  # or it opens on traces of LLM applications
+IMPORTED = "imported"  # the default name, whose sweeps have nothing to do with each other
 BISECT_PREFIX, CONFIRM_PREFIX = "bisect-", "confirm-"
 PRIVATE_MLFLOW = {
+    "MLFLOW_MODEL_CATALOG_URI": "",  # or a server may fetch a list of model prices
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "DO_NOT_TRACK": "true",
@@ -27,10 +31,19 @@ class Store:
     def absent(self) -> bool:
         return self.database is not None and not self.database.exists()
 
+    def existing(self) -> "Store":
+        if self.absent:
+            raise UsageError(f"no results in {self.database}; run a sweep, or give its output_dir=DIR")
+        return self
+
 
 def is_side_sweep(name: str) -> bool:
     """A step of a bisection, or a night's check, which is never `latest`."""
     return name.startswith((BISECT_PREFIX, CONFIRM_PREFIX))
+
+
+def existing_store(output_dir: str) -> Store:
+    return locate_store(output_dir).existing()
 
 
 def writable_store(output_dir: str) -> Store:
@@ -48,8 +61,14 @@ def writable_store(output_dir: str) -> Store:
 
 
 def locate_store(output_dir: str) -> Store:
-    folder = Path(output_dir).expanduser().absolute()
-    artifact_root = (folder / "artifacts").as_uri()
+    own = store_in(output_dir)
     if uri := os.environ.get("MLFLOW_TRACKING_URI"):
-        return Store(uri, None, None if uri.startswith(("http", "databricks")) else artifact_root)
-    return Store(f"sqlite:///{quote(str(folder))}/mlflow.db", folder / "mlflow.db", artifact_root)
+        return Store(uri, None, None if uri.startswith(("http", "databricks")) else own.artifact_root)
+    return own
+
+
+def store_in(output_dir: str | Path) -> Store:
+    folder = Path(output_dir).expanduser().absolute()
+    return Store(
+        f"sqlite:///{quote(str(folder))}/mlflow.db", folder / "mlflow.db", (folder / "artifacts").as_uri()
+    )

@@ -1,12 +1,10 @@
 """Writes sweeps to MLflow and reads them back. The only module that imports MLflow, which takes seconds."""
 
-import json
 import logging
 import os
-import re
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,7 +14,7 @@ import msgspec
 from filelock import FileLock
 from msgspec.structs import replace
 
-from orchestrator.results.store import EXPERIMENT, PRIVATE_MLFLOW, Store, is_side_sweep
+from orchestrator.results.store import EXPERIMENT, PRIVATE_MLFLOW, VIEW_TAG, Store, is_side_sweep
 
 os.environ.update(PRIVATE_MLFLOW)  # MLflow reads these when it is imported
 # It would repeat a request for minutes, even one that creates a run. The publisher tries again by itself.
@@ -29,31 +27,12 @@ from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from orchestrator.errors import UsageError, one_line, unknown
-from orchestrator.markdown import escaped
 from orchestrator.redaction import Redactor
-from orchestrator.results.fields import (
-    COUNTS,
-    FORMAT_VERSION,
-    LISTS,
-    MEASURES,
-    OBJECTS,
-    TEXTS,
-    Row,
-    blank_row,
-)
+from orchestrator.results import run_format
+from orchestrator.results.fields import FORMAT_VERSION, Row, blank_row
 from orchestrator.results.records import Sample, Stored
 
 RESULTS_FILE, RESULTS_TAG = "results.json", "orchestrator.results"
-AMENDED = (
-    "findings",
-    "finding_details",
-    "compression_rate_observed",
-    "greedy_agreement",
-    "kernel_shares",
-    "note",
-)
-DESCRIPTION = "mlflow.note.content"
-MAX_TAG_CHARS = 8000
 PAGE_RUNS = 1000
 _RUN_STATUS = {"ok": "FINISHED", "skipped": "FINISHED"}
 
@@ -61,7 +40,7 @@ _RUN_STATUS = {"ok": "FINISHED", "skipped": "FINISHED"}
 class CellRun(msgspec.Struct, frozen=True):
     id: str
     source: str  # stands for the journal entries that it was made from
-    amendable: Row | None  # what it has of AMENDED, or None if it is half written
+    amendable: Row | None  # None if it is half written
 
 
 class Tracker:
@@ -102,10 +81,11 @@ class Tracker:
         cells: int,
         files: dict[str, bytes],
         run_id: str | None = None,
+        started_ms: int | None = None,
     ) -> str:
         """Or reopens the run `run_id`. Either shows, before any GPU time is spent, that we can write."""
         tags = {**_identity(sweep_id, "sweep"), "sweep_name": name, "cells": str(cells)}
-        tags["backends"] = "\n".join(backends)[:MAX_TAG_CHARS]
+        tags["backends"] = "\n".join(backends)[: run_format.MAX_TAG_CHARS]
         new_id = None
         try:
             if run_id:
@@ -113,7 +93,7 @@ class Tracker:
                 self._client.update_run(run_id, "RUNNING")
             else:
                 info = self._client.create_run(
-                    self._experiment, tags=tags, run_name=f"{name} {sweep_id}"
+                    self._experiment, started_ms, tags, run_name=f"{name} {sweep_id}"
                 ).info
                 run_id = new_id = info.run_id
                 _refuse_misplaced_artifacts(self._uri, info.artifact_uri)
@@ -150,27 +130,43 @@ class Tracker:
     def end_sweep(self, run_id: str, status: str, stored: Stored) -> None:
         # One file is read in milliseconds, where a thousand runs take many seconds.
         self._attach(run_id, {RESULTS_FILE: msgspec.json.encode(stored)})
-        self._client.set_tag(run_id, RESULTS_TAG, RESULTS_FILE)
-        if stored.gpu_time:
-            spent = msgspec.structs.asdict(stored.gpu_time).items()
-            metrics = [Metric(f"gpu_time/{name}", value, _now_ms(), 0) for name, value in spent]
-            self._client.log_batch(run_id, metrics, synchronous=True)
-        if stored.conclusions:
-            self._client.set_tag(run_id, DESCRIPTION, _markdown(stored.conclusions))
+        spent = msgspec.structs.asdict(stored.gpu_time) if stored.gpu_time else {}
+        metrics = [Metric(f"gpu_time/{name}", value, _now_ms(), 0) for name, value in spent.items()]
+        self._log(run_id, metrics, {RESULTS_TAG: RESULTS_FILE})
         self._client.set_terminated(run_id, status)
+
+    def present(
+        self, run_id: str, description: str, curves: dict[str, dict[int, float]], files: dict[str, bytes]
+    ) -> None:
+        """A curve's steps are input lengths. It is logged as of the run's start, and so only once."""
+        self._attach(run_id, files)
+        at_ms = self._client.get_run(run_id).info.start_time
+        metrics = [
+            Metric(name, value, at_ms, step)
+            for name, curve in curves.items()
+            for step, value in curve.items()
+        ]
+        self._log(run_id, metrics, {run_format.DESCRIPTION: description})
+
+    def save_view(self, view: str) -> None:
+        with suppress(MlflowException):  # one may be allowed to add runs, but not to change the experiment
+            if (
+                VIEW_TAG not in self._client.get_experiment(self._experiment).tags
+            ):  # it may be the user's by now
+                self._client.set_experiment_tag(self._experiment, VIEW_TAG, view)
+
+    def page_of(self, run_id: str) -> str:
+        """Its link within the UI."""
+        return f"#/experiments/{self._experiment}/runs/{run_id}"
 
     def start_cell(
         self, parent_id: str, sweep_id: str, index: int, name: str, params: Row, source: str = ""
     ) -> str:
-        tags = {
-            **_identity(sweep_id, "cell"),
+        tags = _identity(sweep_id, "cell") | run_format.param_types(params)
+        tags |= {
             "mlflow.parentRunId": parent_id,
             "orchestrator.cell": str(index),
             "orchestrator.source": source,
-            # Params are text in MLflow; this gives them back their order and their types.
-            "orchestrator.params": json.dumps(
-                {key: not isinstance(value, str) for key, value in params.items()}
-            ),
         }
         info = self._client.create_run(self._experiment, tags=tags, run_name=name).info
         self._artifact_uris = {info.run_id: info.artifact_uri}
@@ -192,21 +188,30 @@ class Tracker:
             for step, sample in enumerate(samples)
             for name, value in sample.values.items()
         ]
-        self._client.log_batch(
-            run_id,
-            metrics=series + _metrics(row, at_ms or _now_ms()),
-            params=[
-                Param(key, value if isinstance(value, str) else json.dumps(value))
-                for key, value in params.items()
-            ],
-            tags=_tags(row),
-            synchronous=True,
-        )
+        self._log(run_id, series + _metrics(row, at_ms or _now_ms()), run_format.tags_of(row), params)
         self._client.set_terminated(run_id, _RUN_STATUS.get(row["status"], "FAILED"))
 
-    def amend_cell(self, run_id: str, changed: Row) -> None:
+    def amend_cell(self, run_id: str, row: Row, held: Row) -> None:
+        """Adds what the end of the sweep has shown, and `held` lacks."""
+        tags = run_format.tags_of(row)
+        changed = {
+            name: row[name] for name, new in run_format.amendable(tags, row).items() if new != held.get(name)
+        }
+        if changed:
+            self._log(
+                run_id, _metrics(changed, _now_ms()), {key: tags[key] for key in run_format.tags_of(changed)}
+            )
+
+    def _log(
+        self, run_id: str, metrics: list[Metric], tags: dict[str, str], params: Row | None = None
+    ) -> None:
+        texts = run_format.param_texts(params or {})
         self._client.log_batch(
-            run_id, metrics=_metrics(changed, _now_ms()), tags=_tags(changed), synchronous=True
+            run_id,
+            metrics,
+            [Param(*pair) for pair in texts.items()],
+            [RunTag(*pair) for pair in tags.items()],
+            synchronous=True,
         )
 
     def sweeps(self, side_sweeps: bool = False) -> list[Row]:
@@ -232,13 +237,10 @@ class Tracker:
         ]
 
     def find_sweep(self, reference: str) -> Row:
-        sweeps = self.sweeps()
-        known = dict(zip(("latest", "previous"), sweeps, strict=False)) | {
-            sweep["id"]: sweep for sweep in sweeps
-        }
-        by_id = (
-            sweep for sweep in self.sweeps(side_sweeps=True) if reference in (sweep["id"], sweep["run_id"])
-        )
+        every = self.sweeps(side_sweeps=True)
+        sweeps = [sweep for sweep in every if not is_side_sweep(sweep["name"])]
+        known = dict(zip(("latest", "previous"), sweeps, strict=False)) | {s["id"]: s for s in sweeps}
+        by_id = (sweep for sweep in every if reference in (sweep["id"], sweep["run_id"]))
         if found := known.get(reference) or next(by_id, None):
             return found
         if reference in ("latest", "previous") or not sweeps:
@@ -250,11 +252,31 @@ class Tracker:
             raise UsageError(f"sweep {sweep['id']} was stored by a later release; upgrade to read it")
         if uri := self._results_uris.get(sweep["run_id"]):
             # The artifacts may be out of reach, or moved. The runs hold the same cells.
-            with suppress(OSError, MlflowException), tempfile.TemporaryDirectory() as folder:
-                path = self._repository(uri).download_artifacts(RESULTS_FILE, folder)
-                stored = msgspec.json.decode(Path(path).read_bytes(), type=Stored)
-                return replace(stored, cells=[row | blank_row({}) | row for row in stored.cells])
+            with suppress(OSError, MlflowException, msgspec.DecodeError):
+                stored = msgspec.json.decode(self._download(uri, RESULTS_FILE), type=Stored)
+                fields = blank_row({}).keys()  # an earlier release had fewer
+                return replace(
+                    stored,
+                    cells=[
+                        row if row.keys() >= fields else row | blank_row({}) | row for row in stored.cells
+                    ],
+                )
         return Stored(self._rows_of_runs(sweep))
+
+    def cells_by_sweep(self, name: str | None) -> list[tuple[Row, list[Row]]]:
+        """Oldest first."""
+        return [(s, self.results(s).cells) for s in reversed(self.sweeps()) if name in (None, s["name"])]
+
+    def cell_files(self, sweep: Row, name: str, cells: Iterable[int] | None) -> Iterator[tuple[int, bytes]]:
+        """The artifact of that name, for each of these cells that has sent requests."""
+        wanted = None if cells is None else set(cells)
+        for index, run in self._children(sweep["run_id"]):
+            if (wanted is None or index in wanted) and run.data.tags.get("prompt_format"):
+                yield index, self._download(run.info.artifact_uri, name)
+
+    def _download(self, artifact_uri: str, name: str) -> bytes:
+        with tempfile.TemporaryDirectory() as folder:
+            return Path(self._repository(artifact_uri).download_artifacts(name, folder)).read_bytes()
 
     def has_ended(self, sweep: Row) -> bool:
         """And so can be read at once."""
@@ -264,7 +286,7 @@ class Tracker:
         found = {}
         for index, run in self._children(parent_id):
             tags = run.data.tags
-            amendable = None if run.info.status == "RUNNING" else _amendable(tags | run.data.metrics)
+            amendable = None if run.info.status == "RUNNING" else run_format.amendable(tags, run.data.metrics)
             # A run that is KILLED was on its way out.
             source = "retired" if run.info.status == "KILLED" else tags.get("orchestrator.source", "")
             found[index] = CellRun(run.info.run_id, source, amendable)
@@ -312,17 +334,6 @@ def _identity(sweep_id: str, role: str) -> dict[str, str]:
     }
 
 
-def amendable_of(row: Row) -> Row:
-    """The fields that are known only when the sweep has ended, as MLflow holds them."""
-    return _amendable(
-        {tag.key: tag.value[:MAX_TAG_CHARS] for tag in _tags(row)} | {name: row[name] for name in MEASURES}
-    )
-
-
-def _amendable(held: Row) -> Row:
-    return {name: value for name in AMENDED if (value := held.get(f"orchestrator.{name}") or held.get(name))}
-
-
 def _refuse_misplaced_artifacts(tracking_uri: str, artifact_uri: str) -> None:
     server = urlsplit(tracking_uri)
     is_remote = server.scheme.startswith("http") and server.hostname not in ("localhost", "127.0.0.1", "::1")
@@ -342,45 +353,8 @@ def _now_ms() -> int:
 
 
 def _metrics(row: Row, at_ms: int) -> list[Metric]:
-    figures = {name: row[name] for name in COUNTS + MEASURES if row.get(name) is not None}
-    figures |= {
-        re.sub(r"[^\w/-]", "_", f"eval/{name}"): score
-        for name, (score, _) in row.get("eval_scores", {}).items()
-    }
-    return [Metric(name, value, at_ms, 0) for name, value in figures.items()]
-
-
-def _tags(row: Row) -> list[RunTag]:
-    tags = {name: row[name] for name in TEXTS if row.get(name) is not None}
-    tags |= {name: ",".join(row[name]) for name in LISTS if name in row}
-    tags |= {
-        f"orchestrator.{name}": json.dumps(row[name], ensure_ascii=False) for name in OBJECTS if row.get(name)
-    }
-    if row.get("finding_details"):
-        tags[DESCRIPTION] = _markdown([f"{name}: {text}" for name, text in row["finding_details"].items()])
-    return [RunTag(name, text) for name, text in tags.items()]
-
-
-def _markdown(paragraphs: Sequence[str]) -> str:
-    return "\n\n".join(map(escaped, paragraphs))[:MAX_TAG_CHARS]
-
-
-def _unless_cut(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except ValueError:  # MLflow cuts a long param short
-        return text
+    return [Metric(name, value, at_ms, 0) for name, value in run_format.metrics_of(row).items()]
 
 
 def _row(run: Run) -> Row:
-    tags, params, metrics = run.data.tags, run.data.params, run.data.metrics
-    encoded = json.loads(tags["orchestrator.params"])
-    row = blank_row(
-        {key: _unless_cut(params[key]) if is_json else params[key] for key, is_json in encoded.items()}
-    )
-    row |= {name: tags.get(name) for name in TEXTS}
-    row |= {name: json.loads(text) for name in OBJECTS if (text := tags.get(f"orchestrator.{name}"))}
-    row |= {name: list(filter(None, tags.get(name, "").split(","))) for name in LISTS}
-    return row | {
-        name: int(metrics[name]) if name in COUNTS else metrics[name] for name in row.keys() & metrics.keys()
-    }
+    return run_format.row_from(run.data.tags, run.data.params, run.data.metrics)

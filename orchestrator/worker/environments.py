@@ -16,6 +16,7 @@ from orchestrator.config.schema import Prune
 from orchestrator.engines import engine_for
 from orchestrator.errors import LaunchError, one_line
 from orchestrator.plan.records import Setup
+from orchestrator.plan.sources import resolver_options
 from orchestrator.worker.cache import built_once, in_use, prune
 from orchestrator.worker.process import GuardedProcess
 
@@ -41,19 +42,9 @@ def ensure_python(setup: Setup, cache_dir: Path) -> str:
     excludes = sorted(engine_for(backend.kind).excludes(setup))
 
     def build(folder: Path) -> None:
-        (folder / "excludes.txt").write_text("\n".join(excludes))
-        (folder / "overrides.txt").write_text("\n".join(backend.overrides))
         _uv(folder, {}, "venv", "--no-project", "--python", sys.executable, "venv")
-        install = [
-            "--python",
-            "venv",
-            "--compile-bytecode",
-            "--excludes",
-            "excludes.txt",
-            "--overrides",
-            "overrides.txt",
-        ]
-        _uv(folder, backend.build_env, "pip", "install", *install, "--", *packages)
+        options = ["--python", "venv", "--compile-bytecode", *resolver_options(backend, excludes, folder)]
+        _uv(folder, backend.build_env, "pip", "install", *options, "--", *packages)
 
     # A wheel on disk may be built again under the same name.
     wheels = [Path(package).stat().st_mtime_ns for package in packages if Path(package).is_file()]

@@ -1,0 +1,46 @@
+"""Write a sweep's report as one HTML file."""
+
+import sys
+from pathlib import Path
+
+from orchestrator.cli.arguments import Parser
+from orchestrator.errors import UsageError
+from orchestrator.results.store import existing_store
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser("report", __doc__)
+    parser.add_optional_sweep("latest", "latest")
+    parser.add_argument("--output", "-o", metavar="FILE", type=Path, help="default: report-ID.html")
+    parser.add_argument(
+        "--where",
+        metavar="FIELD=VALUE",
+        action="append",
+        default=[],
+        help="only such cells; commas separate values",
+    )
+    arguments = parser.parse(argv)
+    config = arguments.config()
+    store = existing_store(config.output_dir)
+
+    from orchestrator.report.contents import gather
+    from orchestrator.report.page import page
+    from orchestrator.report.speed_charts import hourly_cost
+    from orchestrator.results.tracking import Tracker
+
+    where = {key: value for key, _, value in (given.partition("=") for given in arguments.where)}
+    contents = gather(Tracker(store, create=False), arguments.sweep, config, where)
+    if config.gpu_hour_price and not any(hourly_cost(contents, row) for row in contents.measured):
+        print(
+            "No cost is shown. It needs cells that ran on GPUs and, for several types, "
+            "gpu_hour_price={h100:2.5,l4:0.5}.",
+            file=sys.stderr,
+        )
+    output = (arguments.output or Path(f"report-{contents.sweep['id']}.html")).expanduser()
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        output.write_text(page(contents), encoding="utf-8")
+    except OSError as error:
+        raise UsageError(f"cannot write the report: {error}; choose another --output") from None
+    print(output)
+    return 0
