@@ -15,10 +15,10 @@ from orchestrator.cluster.private_ray import NORMAL_PRIORITY, private_head
 
 
 @contextmanager
-def cluster(project, gpus, *more_options, env=None):
+def cluster(project, gpus, *more_options, env=None, port=None):
     """A head started as an operator would, with Ray's default niceness for actors."""
     with private_head() as private:
-        port = free_port()
+        port = port or free_port()
         env = {
             name: value
             for name, value in (project.env | private | (env or {})).items()
@@ -95,7 +95,7 @@ def test_a_long_launch_hands_cells_to_an_idle_gpu(project):
 
 
 def test_an_autoscaler_is_given_time_to_add_a_node_but_not_waited_for_in_vain(project):
-    head_id = "f" * 51 + "00000"
+    head_id, port = "f" * 51 + "00000", free_port()
     node_types = {
         "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
         "gpu": {
@@ -107,7 +107,9 @@ def test_an_autoscaler_is_given_time_to_add_a_node_but_not_waited_for_in_vain(pr
     }
     # Ray's own stand-in for a cloud, which starts nodes on this machine.
     provider = {
-        "type": "fake_multinode",
+        "type": "external",
+        "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
+        "gcs_address": f"127.0.0.1:{port}",
         "use_node_id_as_ip": True,
         "disable_node_updaters": True,
         "disable_launch_config_check": True,
@@ -125,6 +127,15 @@ def test_an_autoscaler_is_given_time_to_add_a_node_but_not_waited_for_in_vain(pr
         "file_mounts": {},
         "cluster_synced_files": [],
     }
+    for commands in (
+        "initialization",
+        "setup",
+        "head_setup",
+        "worker_setup",
+        "head_start_ray",
+        "worker_start_ray",
+    ):
+        settings[f"{commands}_commands"] = []
     (project.folder / "cloud.yaml").write_text(json.dumps(settings))
     env = {"RAY_FAKE_CLUSTER": "1", "RAY_enable_autoscaler_v2": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
     env |= {
@@ -132,9 +143,9 @@ def test_an_autoscaler_is_given_time_to_add_a_node_but_not_waited_for_in_vain(pr
         "RAY_OVERRIDE_NODE_ID_FOR_TESTING": head_id,
         "RAY_NODE_TYPE_NAME": "ray.head.default",
     }
-    project.write_sweep({"wide": fake_command(gpus=4), "narrow": fake_command()})
+    project.write_sweep({"wide": fake_command(gpus=4), "narrow": fake_command()}, timeouts={"wait_s": 60})
     with cluster(
-        project, 0, "--num-cpus=0", f"--autoscaling-config={project.folder}/cloud.yaml", env=env
+        project, 0, "--num-cpus=0", f"--autoscaling-config={project.folder}/cloud.yaml", env=env, port=port
     ) as address:
         assert "no node type of the autoscaler has the 4 GPU(s)" in project.run(address, code=1).stderr
     assert [row["status"] for row in project.export()] == ["planned", "ok"]

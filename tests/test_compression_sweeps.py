@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from helpers import FAKES, ROOT, Project, fake_vllm, one
-from test_install import uv
+from installing import uv
 
 from orchestrator.config.catalog import Catalog
 

@@ -137,7 +137,7 @@ def test_next_work_asks_only_for_what_is_missing():
     plan = planned(*QWEN, "grid.input_len=[1,2,3]", "launches=2")
     results = Results(figures={0: {0: {}}}, spoiled={1})
     work = next_work(plan, results, missing_repeats(plan, results))
-    assert [(launch.repeat, [cell.index for cell in launch.cells]) for launch in work] == [
+    assert sorted((launch.repeat, [cell.index for cell in launch.cells]) for launch in work) == [
         (0, [2]),
         (1, [0, 2]),
     ]

@@ -12,10 +12,10 @@ from orchestrator.analysis.bisection import bounds, next_position
 from orchestrator.analysis.causes import explain
 from orchestrator.analysis.change_points import change_points
 from orchestrator.analysis.comparison import compare
+from orchestrator.analysis.history import histories
 from orchestrator.analysis.pairing import pair_up
 from orchestrator.analysis.policy import policy_for
 from orchestrator.analysis.statistics import RULES, change
-from orchestrator.analysis.history import histories
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.compose import compose
 from orchestrator.results.setups import describe_setup

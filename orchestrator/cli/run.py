@@ -39,9 +39,9 @@ def main(argv: list[str]) -> int:
             "the grid does the job of --multirun: list the values, as in grid.input_len=[1024,8192]"
         )
     if arguments.help:  # Hydra's own takes a second to list the groups
-        print(
-            __doc__, *(f"{group}: {', '.join(arguments.catalog.files(group))}" for group in _GROUPS), sep="\n"
-        )
+        print(__doc__)
+        for group in _GROUPS:
+            print(f"{group}: {', '.join(sorted(arguments.catalog.files(group)))}")
         return 0
 
     # Each import is as late as it can be, so that --help and mistakes are answered at once.

@@ -93,9 +93,8 @@ def continue_sweep(plan: Plan, journal: Journal, tracker: Tracker, began_s: floa
         ledger.settle_the_rest()
         stored, in_mlflow = publisher.close(ledger.profiles, stopped=stop is not None)
         if in_mlflow:
-            from orchestrator.report.in_mlflow import (
-                present,
-            )  # slow to import, so not before the GPUs are free
+            # Slow to import, so not before the GPUs are free.
+            from orchestrator.report.in_mlflow import present
 
             if problem := present(tracker, journal.sweep_id, config):
                 progress.say(problem)

@@ -188,9 +188,8 @@ class Driver:
         demands = Counter[Demand]()
         for setup in (setup for turn, setup in turns.items() if turn not in busy):
             device = self._devices.of(setup)
-            demands[
-                setup.gpus, (device or setup.gpu_type) if setup.gpus and devices - {device} else None
-            ] += 1
+            named = (device or setup.gpu_type) if setup.gpus and devices - {device} else None
+            demands[setup.gpus, named] += 1
         self._pool.demand(demands)
 
     def _share_out(self, placer: Placer, now_s: float) -> None:
@@ -236,7 +235,7 @@ class Driver:
         if not unstarted or any(job.state != "pending" for job in self._working()):
             self._stuck_since_s = None
             return
-        if all(launch.setup.gpus in pool.too_wide for launch in unstarted):
+        if not self._working() and all(launch.setup.gpus in pool.too_wide for launch in unstarted):
             raise Stopped(
                 f"no node type of the autoscaler has the {unstarted[0].setup.gpus} GPU(s) of "
                 f"{unstarted[0].name}"

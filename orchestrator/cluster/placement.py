@@ -57,15 +57,10 @@ class Placer:
             holders = [node for node in self._nodes if self._devices.can_hold(node, setup)]
             fit = [node for node in holders if (node.id, launch.group) not in self._unfit]
             if with_room := [node for node in fit if self._has_room(node, setup.gpus)]:
-                node = min(
-                    with_room, key=lambda n: self._free_gpus[n.id]
-                )  # leaves whole nodes for wide launches
-                slot = Slot(
-                    node,
-                    setup.gpus,
-                    cores_for(node, setup.gpus, self._plan.config.ray.cores_per_gpu),
-                    shape[1],
-                )
+                # The fullest, which leaves whole nodes for wide launches.
+                node = min(with_room, key=lambda n: self._free_gpus[n.id])
+                cores = cores_for(node, setup.gpus, self._plan.config.ray.cores_per_gpu)
+                slot = Slot(node, setup.gpus, cores, shape[1])
                 self.take(launch, slot)
                 yield launch, slot
                 continue

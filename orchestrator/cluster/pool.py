@@ -25,7 +25,7 @@ from orchestrator.results.records import Event
 
 OBJECT_STORE_BYTES = 2**29  # Ray's default is 30% of the memory, and only results pass through it
 FIRST_SURVEY_S = 120
-DEMAND_EVERY_S = 10
+DEMAND_EVERY_S = 5
 Demand = tuple[int, str | None]  # GPUs, and their device or gpu_type if not any will do
 PACKAGE = Path(__file__).resolve().parent.parent
 
@@ -87,6 +87,7 @@ class Pool:
         self._idle: list[tuple[Slot, Any]] = []
         self._demands: dict[Any, Demand] = {}
         self._rays_names: dict[str, str] = {}  # by device
+        self._infeasible: set[int] = set()
         self._demanded_s = -math.inf
         self.jobs: list[Job] = []
         self.unusable: dict[str, str] = {}  # a node's id -> why
@@ -138,9 +139,8 @@ class Pool:
             return {}
         available = self._ray._private.state.available_resources_per_node()
         gpus, cores = Counter[str](), dict.fromkeys((node.id for node in nodes), 0.0)
-        for slot in [job.slot for job in self._workers if job.state != "pending"] + [
-            s for s, _ in self._idle
-        ]:
+        working = [job.slot for job in self._workers if job.state != "pending"]
+        for slot in working + [slot for slot, _ in self._idle]:
             gpus[slot.node.id] += slot.gpus
             cores[slot.node.id] = cores.get(slot.node.id, 0) + slot.cores
         others = {}
@@ -198,19 +198,22 @@ class Pool:
                 name = device and self._rays_names.get(device, device.partition("-")[0].upper())
                 task = self._nothing.options(num_gpus=gpus, num_cpus=1, accelerator_type=name).remote()
                 self._demands[task] = gpus, device
-            widest_seen = max((node.gpus for node in self._nodes.values()), default=0)
-            self.too_wide = {gpus for gpus in self._infeasible_gpus() if gpus > widest_seen}
+            # Twice in a row, since its view lags ours.
+            before, self._infeasible = self._infeasible, self._infeasible_gpus()
+            self.too_wide |= before & self._infeasible
 
-    def _infeasible_gpus(self) -> list[int]:
-        """Only version 2 of the autoscaler says what it cannot supply."""
+    def _infeasible_gpus(self) -> set[int]:
+        """Only version 2 of the autoscaler says what it cannot supply. It says the same when it is full."""
         from ray.core.generated import autoscaler_pb2
 
         status: Any = autoscaler_pb2.GetClusterStatusReply()  # type: ignore[attr-defined]
         status.ParseFromString(self._ray._private.worker.global_worker.gcs_client.get_cluster_status(10))
-        requests = (
-            request.resources_bundle for request in status.autoscaling_state.infeasible_resource_requests
-        )
-        return [int(request.get("GPU", 0)) for request in requests if set(request) <= {"CPU", "GPU"}]
+        state = status.autoscaling_state
+        if state.pending_instances or state.pending_instance_requests:
+            return set()
+        widest_ever = max(node["Resources"].get("GPU", 0) for node in self._ray.nodes())
+        bundles = (request.resources_bundle for request in state.infeasible_resource_requests)
+        return {int(b["GPU"]) for b in bundles if set(b) == {"CPU", "GPU"} and b["GPU"] > widest_ever}
 
     def next_events(self, timeout_s: float) -> Iterator[tuple[Job, Event | Ended]]:
         """Waits for one, and then takes all that are there."""

@@ -11,14 +11,8 @@ from orchestrator.plan.records import Plan
 from orchestrator.results.fields import planned_row, redactor_for, shown_settings
 from orchestrator.results.journal import Header, Invocation
 
-OPERATIONAL = (
-    "gpu_hour_price",
-    "ray",
-    "timeouts",
-    "prune",
-    "output_dir",
-    "cache_dir",
-)  # these change no measurement
+# These change no measurement.
+OPERATIONAL = ("gpu_hour_price", "ray", "timeouts", "prune", "output_dir", "cache_dir")
 
 
 def header_of(plan: Plan, sweep_id: str, overrides: list[str], catalog: Catalog) -> Header:

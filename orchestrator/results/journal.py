@@ -113,9 +113,8 @@ class Journal:
                 self._write(f"{stem}.{kind}", content)
             else:
                 (self.folder / f"{stem}.{kind}").unlink(missing_ok=True)
-        self._write(
-            f"{stem}.json", msgspec.json.encode(outcome.measurement)
-        )  # last: it makes the entry count
+        # Last, as it makes the entry count.
+        self._write(f"{stem}.json", msgspec.json.encode(outcome.measurement))
 
     def read(self, cell: int, repeat: int, lost: bool = False) -> Outcome:
         entry, requests, log = (

@@ -1,11 +1,21 @@
-"""How a cell's row is laid out in an MLflow run's params, metrics and tags, and read back from them."""
+"""How sweeps and cells are laid out in an MLflow run's params, metrics and tags, and read back."""
 
 import json
 import re
-from collections.abc import Mapping
+import time
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from orchestrator.results.fields import COUNTS, LISTS, MEASURES, OBJECTS, TEXTS, Row, blank_row
+from orchestrator.results.fields import (
+    COUNTS,
+    FORMAT_VERSION,
+    LISTS,
+    MEASURES,
+    OBJECTS,
+    TEXTS,
+    Row,
+    blank_row,
+)
 from orchestrator.text import escaped
 
 DESCRIPTION = "mlflow.note.content"
@@ -21,6 +31,33 @@ _AMENDED = (
     "note",
 )
 _PARAM_TYPES = "orchestrator.params"
+
+
+def identity(sweep_id: str, role: str) -> dict[str, str]:
+    return {
+        "orchestrator.format": str(FORMAT_VERSION),
+        "orchestrator.sweep": sweep_id,
+        "orchestrator.role": role,
+    }
+
+
+def sweep_tags(sweep_id: str, name: str, backends: Sequence[str], cells: int) -> dict[str, str]:
+    listed = "\n".join(backends)[:MAX_TAG_CHARS]
+    return identity(sweep_id, "sweep") | {"sweep_name": name, "cells": str(cells), "backends": listed}
+
+
+def sweep_from(tags: Mapping[str, str], run_id: str, started_ms: int, status: str) -> Row:
+    return {
+        "id": tags["orchestrator.sweep"],
+        "name": tags["sweep_name"],
+        "started": time.strftime("%Y-%m-%dT%H:%M:%S%z", time.localtime(started_ms / 1000)),
+        "status": status.lower(),
+        "cells": int(tags["cells"]),
+        "backends": tags["backends"].split("\n"),
+        "accepted": float(tags.get("accepted", 0)) or None,
+        "run_id": run_id,
+        "format_version": int(tags["orchestrator.format"]),
+    }
 
 
 def param_texts(params: Row) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from orchestrator.errors import UsageError
 
@@ -58,6 +58,20 @@ def writable_store(output_dir: str) -> Store:
     except OSError as error:
         raise UsageError(f"cannot write to output_dir: {error}") from None
     return store
+
+
+def refuse_misplaced_artifacts(tracking_uri: str, artifact_uri: str) -> None:
+    server = urlsplit(tracking_uri)
+    is_remote = server.scheme.startswith("http") and server.hostname not in ("localhost", "127.0.0.1", "::1")
+    if (
+        is_remote
+        and urlsplit(artifact_uri).scheme in ("", "file")
+        and not Path(urlsplit(artifact_uri).path).parents[2].is_dir()
+    ):
+        raise UsageError(
+            f"it keeps artifacts in its own folder {artifact_uri}, which this machine does not share; "
+            "start it with --artifacts-destination, and rename the experiment so that a new one is made"
+        )
 
 
 def locate_store(output_dir: str) -> Store:

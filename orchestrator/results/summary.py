@@ -102,9 +102,8 @@ def _sampled(measurements: Sequence[Measurement]) -> Row:
         for name, value in sample.values.items():
             series[name].append(value)
             warm[name] += [value] if sample.round else []
-    if not any(
-        series.get("kv_usage", [1])
-    ):  # requests ran, so the engine's gauges had not caught up with them
+    # Requests ran, so if it was always 0, the engine's gauges had not caught up with them.
+    if not any(series.get("kv_usage", [1])):
         warm = {name: values for name, values in warm.items() if name.startswith("gpu_")}
     figures = {f"{name}_peak": max(series[name]) for name in warm}
     figures |= {

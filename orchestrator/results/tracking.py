@@ -8,13 +8,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import msgspec
 from filelock import FileLock
 from msgspec.structs import replace
 
-from orchestrator.results.store import EXPERIMENT, PRIVATE_MLFLOW, VIEW_TAG, Store, is_side_sweep
+from orchestrator.results.store import (
+    EXPERIMENT,
+    PRIVATE_MLFLOW,
+    VIEW_TAG,
+    Store,
+    is_side_sweep,
+    refuse_misplaced_artifacts,
+)
 
 os.environ.update(PRIVATE_MLFLOW)  # MLflow reads these when it is imported
 # It would repeat a request for minutes, even one that creates a run. The publisher tries again by itself.
@@ -84,9 +90,7 @@ class Tracker:
         started_ms: int | None = None,
     ) -> str:
         """Or reopens the run `run_id`. Either shows, before any GPU time is spent, that we can write."""
-        tags = {**_identity(sweep_id, "sweep"), "sweep_name": name, "cells": str(cells)}
-        tags["backends"] = "\n".join(backends)[: run_format.MAX_TAG_CHARS]
-        new_id = None
+        tags, new_id = run_format.sweep_tags(sweep_id, name, backends, cells), None
         try:
             if run_id:
                 self._client.set_tag(run_id, RESULTS_TAG, "")  # the file is out of date
@@ -96,7 +100,7 @@ class Tracker:
                     self._experiment, started_ms, tags, run_name=f"{name} {sweep_id}"
                 ).info
                 run_id = new_id = info.run_id
-                _refuse_misplaced_artifacts(self._uri, info.artifact_uri)
+                refuse_misplaced_artifacts(self._uri, info.artifact_uri)
             self._attach(run_id, files)
         except Exception as error:
             with suppress(Exception):
@@ -150,9 +154,8 @@ class Tracker:
 
     def save_view(self, view: str) -> None:
         with suppress(MlflowException):  # one may be allowed to add runs, but not to change the experiment
-            if (
-                VIEW_TAG not in self._client.get_experiment(self._experiment).tags
-            ):  # it may be the user's by now
+            tags = self._client.get_experiment(self._experiment).tags
+            if VIEW_TAG not in tags:  # it may be the user's by now
                 self._client.set_experiment_tag(self._experiment, VIEW_TAG, view)
 
     def page_of(self, run_id: str) -> str:
@@ -162,7 +165,7 @@ class Tracker:
     def start_cell(
         self, parent_id: str, sweep_id: str, index: int, name: str, params: Row, source: str = ""
     ) -> str:
-        tags = _identity(sweep_id, "cell") | run_format.param_types(params)
+        tags = run_format.identity(sweep_id, "cell") | run_format.param_types(params)
         tags |= {
             "mlflow.parentRunId": parent_id,
             "orchestrator.cell": str(index),
@@ -220,21 +223,11 @@ class Tracker:
         self._results_uris = {
             r.info.run_id: r.info.artifact_uri for r in runs if r.data.tags.get(RESULTS_TAG)
         }
-        return [
-            {
-                "id": run.data.tags["orchestrator.sweep"],
-                "name": run.data.tags["sweep_name"],
-                "started": time.strftime("%Y-%m-%dT%H:%M:%S%z", time.localtime(run.info.start_time / 1000)),
-                "status": run.info.status.lower(),
-                "cells": int(run.data.tags["cells"]),
-                "backends": run.data.tags["backends"].split("\n"),
-                "accepted": float(run.data.tags.get("accepted", 0)) or None,
-                "run_id": run.info.run_id,
-                "format_version": int(run.data.tags["orchestrator.format"]),
-            }
+        sweeps = [
+            run_format.sweep_from(run.data.tags, run.info.run_id, run.info.start_time, run.info.status)
             for run in runs
-            if side_sweeps or not is_side_sweep(run.data.tags["sweep_name"])
         ]
+        return [sweep for sweep in sweeps if side_sweeps or not is_side_sweep(sweep["name"])]
 
     def find_sweep(self, reference: str) -> Row:
         every = self.sweeps(side_sweeps=True)
@@ -324,28 +317,6 @@ class Tracker:
 
     def _repository(self, artifact_uri: str) -> Any:
         return get_artifact_repository(artifact_uri, self._client.tracking_uri)
-
-
-def _identity(sweep_id: str, role: str) -> dict[str, str]:
-    return {
-        "orchestrator.format": str(FORMAT_VERSION),
-        "orchestrator.sweep": sweep_id,
-        "orchestrator.role": role,
-    }
-
-
-def _refuse_misplaced_artifacts(tracking_uri: str, artifact_uri: str) -> None:
-    server = urlsplit(tracking_uri)
-    is_remote = server.scheme.startswith("http") and server.hostname not in ("localhost", "127.0.0.1", "::1")
-    if (
-        is_remote
-        and urlsplit(artifact_uri).scheme in ("", "file")
-        and not Path(urlsplit(artifact_uri).path).parents[2].is_dir()
-    ):
-        raise UsageError(
-            f"it keeps artifacts in its own folder {artifact_uri}, which this machine does not share; "
-            "start it with --artifacts-destination, and rename the experiment so that a new one is made"
-        )
 
 
 def _now_ms() -> int:
