@@ -11,6 +11,10 @@ def escaped(text: str) -> str:
     return re.sub(r"(?<!\w)@", "@\u200b", _SPECIAL.sub(r"\\\g<0>", " ".join(text.split())))
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("ch") else "s")
+
+
 def as_text(value: Any) -> str:
     if value is None:
         return "-"

@@ -21,18 +21,21 @@ def cells_of(*overrides):
 
 
 def measured(cell, tokens_per_s=(1000,), ttft_ms=100, tpot_ms=None, cold_ttft_ms=None, samples=(), **fields):
-    """One launch for each throughput. `ttft_ms` may be (the first request's, the last one's).
+    """One launch for each throughput, or tuple of its rounds' throughputs.
 
-    With `tpot_ms`, throughput follows from the latencies instead.
+    `ttft_ms` may be (the first request's, the last one's). With `tpot_ms`, throughput follows
+    from the latencies instead.
     """
     workload, tables, measurements = cell.workload, [], []
     count, output_len = workload.requests, workload.output_len
     facts = LaunchFacts(
         hardware="GPU", **{k: fields.pop(k) for k in list(fields) if k in LaunchFacts.__struct_fields__}
     )
-    for launch, throughput in enumerate(tokens_per_s):
+    for launch, given in enumerate(tokens_per_s):
+        rounds = np.atleast_1d(given)
         start_s = np.arange(count) / workload.rate if workload.rate and tpot_ms else np.zeros(count)
-        for number, first_ms in enumerate([cold_ttft_ms or ttft_ms, ttft_ms]):
+        for number, throughput in enumerate([rounds[0], *rounds]):
+            first_ms = ttft_ms if number else cold_ttft_ms or ttft_ms
             ttft = np.linspace(*np.resize(first_ms, 2), count)
             e2el = (
                 ttft + tpot_ms * (output_len - 1)
@@ -56,7 +59,7 @@ def measured(cell, tokens_per_s=(1000,), ttft_ms=100, tpot_ms=None, cold_ttft_ms
         measurements.append(
             Measurement(cell=0, repeat=launch, **{"status": "ok", **fields}, facts=facts, samples=taken)
         )
-        figures = launch_figures(measurements[-1], pa.concat_tables(tables[-2:]))
+        figures = launch_figures(measurements[-1], pa.concat_tables(tables[-1 - len(rounds) :]))
         measurements[-1] = replace(measurements[-1], figures=figures)
     return summarize(cell, measurements, pa.concat_tables(tables))
 

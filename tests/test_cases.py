@@ -34,6 +34,15 @@ def test_each_sweep_plans_offline_at_its_original_size(plan, quick_cli, sweep, c
     assert "fits up to" in quick_cli("plan", f"+sweep={sweep}").out
 
 
+def test_adapting_a_sweep_meets_its_traps_before_any_gpu_time(plan, quick_cli):
+    assert "weights_too_large" in plan("+sweep=kv_compress", "model=llama-3.1-70b")[0]["findings"]
+    refusal = quick_cli("plan", "+sweep=kv_compress", "workload.input_len=6000", code=2).err
+    assert "set grid.input_len" in refusal
+    assert (
+        plan("+sweep=kv_compress", "workload.input_len=6000", "grid.input_len=null")[0]["input_len"] == 6000
+    )
+
+
 def test_mla_grows_the_cache_of_the_3b_model_before_any_gpu_time(plan):
     rows = plan("+sweep=mla_vs_gqa")
     small, large, mha = (

@@ -18,6 +18,11 @@ SGLANG |= {
 SGLANG |= {"mean_e2e_latency_ms": 2082.0, "server_info": {"version": "0.5.16", "api_key": "hunter22"}}
 
 
+def save(folder, **changes):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / f"{len(list(folder.iterdir()))}.json").write_text(json.dumps(SAVED | changes))
+
+
 def read(tmp_path, name, text):
     (tmp_path / name).write_bytes(text.encode())
     return read_results(tmp_path / name)[0]
@@ -84,16 +89,56 @@ def test_a_folder_has_a_launch_for_each_file_but_not_for_copies_or_a_warm_up(tmp
 
 
 def test_the_combinations_of_a_vllm_sweep_are_never_averaged(tmp_path):
-    def save(folder, **changes):
-        (tmp_path / folder).mkdir()
-        (tmp_path / folder / "run=0.json").write_text(json.dumps(SAVED | changes))
-
     for concurrency in (4, 8):
-        save(f"SERVE--max_num_seqs=8-BENCH--max_concurrency={concurrency}", max_concurrency=concurrency)
+        save(
+            tmp_path / f"SERVE--max_num_seqs=8-BENCH--max_concurrency={concurrency}",
+            max_concurrency=concurrency,
+        )
     assert len(read_results(tmp_path)[0]) == 2
-    save("SERVE--max_num_seqs=2-BENCH--max_concurrency=8", max_concurrency=8)
+    save(tmp_path / "SERVE--max_num_seqs=2-BENCH--max_concurrency=8", max_concurrency=8)
     with pytest.raises(UsageError, match=r"max_num_seqs=2.*max_num_seqs=8"):
         read_results(tmp_path)
+
+
+def test_variants_in_subfolders_are_backends_of_their_own_and_their_crossing_is_named(quick_cli, tmp_path):
+    for name, throughputs in {"0.8": (1134.17, 527.55), "0.9": (1000, 865.80)}.items():
+        for length, throughput in zip((3000, 6000), throughputs, strict=True):
+            tokens = 32 * length + (64 if name == "0.9" else 0)
+            save(
+                tmp_path / "both" / name,
+                total_input_tokens=tokens,
+                output_throughput=throughput,
+                model_id=name,
+            )
+    quick_cli("import", "both/0.8", "both/0.9", "--model", "r1", "output_dir=elsewhere")
+    said = quick_cli("export", "latest", "output_dir=elsewhere").out
+    assert "0.8 leads up to about 3,500 input tokens, then 0.9. Quality not measured" in said
+    assert "both be the backend x" in quick_cli("import", "both/0.8", "both/0.9", "--backend=x", code=2).err
+    for name in ("variants/v0", "variants/v1", "repeats/Run-1", "repeats/run_2"):
+        save(tmp_path / name)
+    assert "would be averaged" in quick_cli("import", "variants", code=2).err
+    assert read_results(tmp_path / "repeats")[0][0]["launches"] == 2
+
+
+def test_imported_open_loops_get_their_findings_and_lose_an_impossible_itl(quick_cli, tmp_path):
+    load = {"request_rate": 1, "completed": 1000, "num_prompts": 1000, "mean_tpot_ms": 44, "mean_itl_ms": 44}
+    save(tmp_path / "gqa", **load, request_throughput=0.97, mean_ttft_ms=360, mean_e2el_ms=None)
+    load["mean_itl_ms"] = 22_000
+    save(tmp_path / "mla", **load, request_throughput=0.9, mean_ttft_ms=16_800, mean_e2el_ms=60_000)
+    quick_cli("import", "gqa", "mla")
+    rows = json.loads(quick_cli("export", "--format", "json").out)
+    assert [(row["findings"], row["mean_itl_ms"]) for row in rows] == [
+        (["load_bound"], 44),
+        (["overloaded"], None),
+    ]
+    assert "the folder is ./gqa" in quick_cli("compare", "gqa", "mla", code=3).err
+
+
+def test_a_rounded_request_rate_does_not_make_two_offline_runs_incomparable(quick_cli, tmp_path):
+    for name, figures in {"a": (0.04, 1299.14, 649.57), "b": (0.03, 835.18, 417.59)}.items():
+        line = "Throughput: {} requests/s, {} total tokens/s, {} output tokens/s".format(*figures)
+        (tmp_path / f"{name}.txt").write_text(line)
+    assert "-35.7%" in quick_cli("compare", "a.txt", "b.txt", code=3).out
 
 
 def test_failed_requests_and_other_workloads_never_give_a_regression(quick_cli, tmp_path):

@@ -12,7 +12,7 @@ from helpers import Project, eventually, fake_vllm, finish, free_port
 
 from orchestrator.errors import UsageError
 from orchestrator.load.target import Target
-from orchestrator.results.tracking import _refuse_misplaced_artifacts
+from orchestrator.results.store import refuse_misplaced_artifacts
 from orchestrator.worker.process import GuardedProcess
 
 
@@ -102,5 +102,5 @@ def test_with_mlflow_gone_the_sweep_finishes_and_resume_only_publishes(remote, p
 
 def test_a_remote_servers_own_artifact_folder_is_refused(tmp_path):
     with pytest.raises(UsageError, match="does not share"):
-        _refuse_misplaced_artifacts("https://mlflow.example.com", "/no/such/folder/1/run/artifacts")
-    _refuse_misplaced_artifacts("https://mlflow.example.com", f"{tmp_path}/1/run/artifacts")
+        refuse_misplaced_artifacts("https://mlflow.example.com", "/no/such/folder/1/run/artifacts")
+    refuse_misplaced_artifacts("https://mlflow.example.com", f"{tmp_path}/1/run/artifacts")

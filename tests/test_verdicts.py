@@ -5,7 +5,7 @@ from itertools import permutations
 
 import numpy as np
 import pytest
-from figures import cells_of, measured
+from figures import cells_of, conclusions, measured
 from helpers import ROOT
 
 from orchestrator.analysis.bisection import bounds, next_position
@@ -48,6 +48,14 @@ def test_no_two_identical_launches_raise_an_alarm(quick_cli, tmp_path):
     for base, new in permutations(range(4), 2):
         found = json.loads(quick_cli("compare", f"{base}.json", f"{new}.json", "--format", "json").out)
         assert [record["verdict"] in ("unchanged", "inconclusive") for record in found] == [True] * 3
+
+
+def test_one_launch_with_noisy_rounds_settles_nothing():
+    plain, fp8 = cells_of(*QWEN, "compression=1,2")
+    for rounds, verdict in (((820, 824, 828), "improved"), ((759, 718, 885, 886, 871), "inconclusive")):
+        base, new = measured(plain, [rounds]), measured(fp8, [(910, 912)])
+        assert ("It pays" in conclusions([base, new])[0]) == (verdict == "improved")
+        assert verdicts([base], [measured(plain, [(910, 912)])])[0][:2] == ("output_throughput", verdict)
 
 
 def test_vllm_0_8_5_regressed_by_eight_percent(quick_cli, tmp_path):

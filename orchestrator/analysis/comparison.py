@@ -96,7 +96,8 @@ def _judge(
         if base["max_rate"] and not new["max_rate"]:
             yield Judgement(metric="max_rate", base=base["max_rate"], verdict="regressed", reason=new["note"])
         for metric in metrics:
-            found = change(per_launch(base, metric), per_launch(new, metric), policy.rules[metric], tests)
+            rule = policy.rule_for(metric, base, new)
+            found = change(per_launch(base, metric), per_launch(new, metric), rule, tests)
             figures = {
                 name: getattr(found, name)
                 for name in ("base", "new", "change_pct", "low_pct", "high_pct", "verdict", "no_worse")

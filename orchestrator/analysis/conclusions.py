@@ -57,9 +57,11 @@ def compression_curves(rows: Sequence[Row], policy: Policy) -> list[Curve]:
 
 def _curves(pairs: Iterator[Pair], policy: Policy) -> list[Curve]:
     measures = {"max_rate": "highest rate", "mean_e2el_ms": "speed by mean E2EL"}
+    lines = ((line, _metric(line)) for line in _along_length(pairs))
     return [
-        Curve(line, _points(line, policy), measures.get(_metric(line), "output tokens/s"))
-        for line in _along_length(pairs)
+        Curve(line, _points(line, metric, policy), measures.get(metric, "output tokens/s"))
+        for line, metric in lines
+        if all(per_launch(row, metric) for pair in line for row in pair)  # other tools may leave E2EL out
     ]
 
 
@@ -100,10 +102,10 @@ def _metric(pairs: list[Pair]) -> str:
     )
 
 
-def _points(pairs: list[Pair], policy: Policy) -> list[Point]:
-    metric = _metric(pairs)
-    rule, points = policy.rules[metric], []
+def _points(pairs: list[Pair], metric: str, policy: Policy) -> list[Point]:
+    points = []
     for base, new in pairs:
+        rule = policy.rule_for(metric, base, new)
         found = change(
             per_launch(base, metric), per_launch(new, metric), rule, tests=len(pairs) * (new["looks"] or 1)
         )

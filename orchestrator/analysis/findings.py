@@ -9,6 +9,7 @@ from orchestrator.analysis.subject import Subject, grows_capacity
 from orchestrator.results.fields import Row
 
 FINDINGS = (
+    kv_findings.weights_too_large,
     kv_findings.cache_grows,
     kv_findings.rates_collapse,
     kv_findings.not_kv_bound,

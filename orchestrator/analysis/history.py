@@ -55,6 +55,7 @@ def histories(sweeps: list[tuple[Row, list[Row]]], policy: Policy) -> list[Row]:
                 {
                     "sweep": s["id"],
                     "started": s["started"],
+                    "backend": row["backend"],
                     "version": row["backend_version"],
                     "accepted": s["accepted"],
                 }

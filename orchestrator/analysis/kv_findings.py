@@ -3,11 +3,22 @@
 from orchestrator.analysis.statistics import lower_is_better
 from orchestrator.analysis.subject import Finding, Subject, grows_capacity
 from orchestrator.results.fields import Row
+from orchestrator.text import counted
 
 FULL = 0.95
 APPLIED = 0.5  # of the gain that arithmetic expects
 LEAST_AGREEMENT = 0.2  # greedy answers part ways at the first flipped token, even under a harmless method
 LOST_ANSWERS = 2
+
+
+def weights_too_large(cell: Subject) -> Finding:
+    row = cell.row
+    if row["kv_capacity_planned_tokens"] != 0 or row["status"] not in ("planned", "failed"):
+        return None
+    return (
+        f"the weights leave no room for a cache on {counted(row['tensor_parallel'], 'such GPU')}",
+        "a larger tensor_parallel, a larger GPU, or a quantized checkpoint",
+    )
 
 
 def cache_grows(cell: Subject) -> Finding:

@@ -1,5 +1,6 @@
 """Matches the cells of two sets of results, and says when a match cannot be compared."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -73,6 +74,15 @@ def _match_backends(base: Sequence[Row], new: Sequence[Row]) -> dict[str, str]:
     }
 
 
+def _lengths_differ_by_rounding(base: Row, new: Row) -> bool:
+    """An offline run's request length is worked out from its requests/s, which is printed to two decimals."""
+    if not (base.get("request_len") and new.get("request_len")):
+        return False
+    rates = [row["request_throughput"] for row in (base, new)]
+    slack = sum(0.005 / rate for rate in rates if rate and rate == round(rate, 2))
+    return bool(abs(math.log(base["request_len"] / new["request_len"])) <= slack)
+
+
 def why_incomparable(base: Row, new: Row) -> str | None:
     def differs(key: str, known: bool) -> str | None:
         ours, theirs = base.get(key), new.get(key)
@@ -85,6 +95,8 @@ def why_incomparable(base: Row, new: Row) -> str | None:
     # An imported result has only some keys, and names its model in its own way.
     imported = is_imported(base), is_imported(new)
     workload = [key for key in _AXES[1:] if key in base and key in new]
+    if _lengths_differ_by_rounding(base, new):
+        workload.remove("request_len")
     checks: dict[str, list[str | None]] = {
         "hardware": [differs("hardware", known=False)],
         "weights": [

@@ -1,5 +1,6 @@
 """Which metrics a comparison looks at, by which rules, and when it has seen enough launches."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 from orchestrator.analysis.statistics import RULES, Rule, change
 from orchestrator.config.schema import Compare
 from orchestrator.errors import UsageError, unknown
+from orchestrator.results.fields import Row
 
 QUALITY = "quality"
 DEFAULT_METRICS = (
@@ -30,6 +32,12 @@ class Policy(Struct, frozen=True):
     chosen: bool  # the user named the metrics
     only_regressions: bool
     quality_threshold_pct: float
+
+    def rule_for(self, metric: str, *rows: Row) -> Rule:
+        """A single launch shows no spread, but its rounds may show more noise than the rule assumes."""
+        seen_pct = math.hypot(*(row["round_error_pct"].get(metric, 0) for row in rows)) / math.sqrt(len(rows))
+        rule = self.rules[metric]
+        return replace(rule, noise_pct=seen_pct) if seen_pct > rule.noise_pct else rule
 
     def metrics_for(self, rate: object, known: Sequence[str]) -> list[str]:
         """`known` are the metrics that both sides have."""

@@ -1,7 +1,7 @@
 """Findings about the load and the measurement. Each function's name is the finding's id."""
 
 from orchestrator.analysis.subject import Finding, Subject
-from orchestrator.results.fields import CLIENT_LAGGED, PREFIX_CACHE_SERVED
+from orchestrator.results.fields import CLIENT_LAGGED, PREFIX_CACHE_SERVED, Row
 
 FAR = 3  # times
 NOTICEABLE_MS = 1000
@@ -9,16 +9,33 @@ IDLE_S = 3
 KEEPS_UP = 0.8  # of the throughput that the arrivals allow
 
 
+def _has_open_loop_figures(row: Row) -> bool:
+    """Other tools may cap the requests in flight as well, and then a queue does not show."""
+    known = all(row[name] for name in ("requests", "request_throughput", "mean_ttft_ms"))
+    return known and isinstance(row["rate"], int | float) and not row["concurrency"]
+
+
 def overloaded(cell: Subject) -> Finding:
     row, baseline = cell.row, cell.baseline
-    if row["status"] != "ok" or not isinstance(row["rate"], int | float):
+    if not _has_open_loop_figures(row):
         return None
     early_ms, late_ms = row["early_ttft_ms"], row["late_ttft_ms"]
+    if early_ms is None:  # another tool's results, which have only means
+        waiting = row["request_throughput"] * row["mean_ttft_ms"] / 1e3
+        queued = waiting > FAR and row["mean_ttft_ms"] > FAR * NOTICEABLE_MS
+        queue = f"on average {waiting:.1f} requests were waiting for a first token"
+    else:
+        queued = late_ms > FAR * early_ms and late_ms - early_ms > NOTICEABLE_MS
+        queue = f"TTFT grew from {early_ms / 1e3:.3g} s to {late_ms / 1e3:.3g} s over the round"
     # The last request still needs its own time after it arrives.
-    decode_s = (row["mean_e2el_ms"] - row["mean_ttft_ms"] + early_ms) / 1e3
-    allowed = row["requests"] / ((row["requests"] - 1) / row["rate"] + decode_s)
-    queue_grew = late_ms > FAR * early_ms and late_ms - early_ms > NOTICEABLE_MS
-    if not queue_grew and row["request_throughput"] >= KEEPS_UP * allowed:
+    decode_ms = (
+        row["mean_e2el_ms"] - row["mean_ttft_ms"]
+        if row["mean_e2el_ms"]
+        else (row["mean_tpot_ms"] or 0) * (row["output_len"] or 0)
+    )
+    own_s = (decode_ms + (early_ms or row["mean_ttft_ms"])) / 1e3
+    allowed = row["requests"] / ((row["requests"] - 1) / row["rate"] + own_s)
+    if not queued and row["request_throughput"] >= KEEPS_UP * allowed:
         return None
     against = (
         f", against {baseline['mean_ttft_ms'] / 1e3:.3g} s uncompressed"
@@ -26,16 +43,15 @@ def overloaded(cell: Subject) -> Finding:
         else ""
     )
     return (
-        f"it served {row['request_throughput']:.3g} of {row['rate']:g} requests/s; TTFT grew from "
-        f"{early_ms / 1e3:.3g} s "
-        f"to {late_ms / 1e3:.3g} s over the round (mean {row['mean_ttft_ms'] / 1e3:.3g} s{against})",
+        f"it served {row['request_throughput']:.3g} of {row['rate']:g} requests/s; {queue} "
+        f"(mean {row['mean_ttft_ms'] / 1e3:.3g} s{against})",
         "a lower rate, or rate=search; these latencies depend on the length of the round",
     )
 
 
 def load_bound(cell: Subject) -> Finding:
     row = cell.row
-    if row["status"] != "ok" or not isinstance(row["rate"], int | float) or overloaded(cell):
+    if not _has_open_loop_figures(row) or overloaded(cell):
         return None
     return (
         f"{row['request_throughput']:.3g} requests/s is just the offered {row['rate']:g}",

@@ -4,7 +4,7 @@ An interval speaks for this hardware and workload on this day. It cannot show th
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from statistics import fmean, stdev
 from typing import Literal
@@ -93,6 +93,15 @@ def spread(launches: Sequence[float], rule: Rule) -> float:
     return math.exp(
         t_quantile(0.025, len(logs) - 1 + FLOOR_DEGREES_OF_FREEDOM) * noise / math.sqrt(len(logs))
     )
+
+
+def round_errors_pct(rounds: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """The standard error of one launch's figures. Another launch would differ by this much at least."""
+    return {
+        metric: round(100 * stdev(math.log(one[metric]) for one in rounds) / math.sqrt(len(rounds)), 2)
+        for metric in RULES
+        if len(rounds) > 1 and all(one.get(metric, 0) > 0 for one in rounds)
+    }
 
 
 @lru_cache(maxsize=4096)

@@ -7,6 +7,7 @@ from orchestrator.analysis.policy import policy_for
 from orchestrator.cli.arguments import Parser
 from orchestrator.cli.output import print_json, print_table
 from orchestrator.errors import EXIT_REGRESSION
+from orchestrator.report.verdicts import metric_title
 from orchestrator.results.fields import Row
 from orchestrator.results.store import existing_store
 from orchestrator.text import as_text
@@ -56,6 +57,7 @@ def _print(series: list[Row]) -> None:
         rows.append(
             one
             | {
+                "metric": metric_title(one["metric"]),
                 "runs": len(values),
                 "first": values[0],
                 "last": values[-1],

@@ -2,7 +2,7 @@
 
 import csv
 import sys
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,7 @@ from orchestrator.analysis.policy import LEAST_LAUNCHES
 from orchestrator.plan.records import Plan
 from orchestrator.redaction import Redactor
 from orchestrator.results.fields import Row
-from orchestrator.text import as_text
+from orchestrator.text import as_text, counted
 
 if TYPE_CHECKING:
     from orchestrator.results.records import Stored
@@ -111,13 +111,19 @@ def print_plan(plan: Plan, rows: Sequence[Row], redactor: Redactor) -> None:
         )
     if any(row["batch"] and row["kv_capacity_planned_tokens"] is None for row in rows):
         print("\nFor capacities, set kv_budget=8GiB or assume_gpu=h100.")
+    if plan.config.assume_gpu and not plan.config.kv_budget:
+        print(f"\nCapacities are estimates for assume_gpu={as_text(plan.config.assume_gpu)}.")
+    if any(row["batch"] and (row["rate"] or row["trace"]) for row in rows):
+        print(
+            "\nIn open loop, the batch is the most that could pile up. A server that keeps up runs far fewer."
+        )
     skipped = sum(row["status"] == "skipped" for row in rows)
-    print(f"\n{len(rows)} cells ({skipped} skipped) in {launch_count(plan)}")
+    print(f"\n{counted(len(rows), 'cell')} ({skipped} skipped) in {launch_count(plan)}")
 
 
 def launch_count(plan: Plan) -> str:
     if plan.looks == 1:
-        return f"{plan.least_launches} launches"
+        return counted(plan.least_launches, "launch")
     compared = {index for pair in plan.pairs for index in pair}
     repeated = sum(any(cell.index in compared for cell in group.cells) for group in plan.groups)
     least, most = (
@@ -148,14 +154,15 @@ def _axes(rows: Sequence[Row]) -> dict[str, str]:
 
 
 def _print_reasons(rows: Sequence[Row]) -> None:
-    reasons = Counter(
-        f"{row['status']}: {row['model']} {row['backend']} kv={row['compression_method']}: "
-        f"{row['reason'] or row['note']}"
-        for row in rows
-        if row["reason"] or row["note"]
-    )
-    for reason, cells in reasons.items():
-        print(as_text(reason) + (f" ({cells} cells)" if cells > 1 else ""))
+    cells = defaultdict(list)
+    for row in rows:
+        if said := row["reason"] or row["note"]:
+            cells[row["status"], label(row, ("model", "backend", "compression_method")), said].append(row)
+    for (status, launch, said), alike in cells.items():
+        if len(alike) > 1:
+            print(as_text(f"{status}: {launch}: {said} ({len(alike)} cells)"))
+        else:
+            print(as_text(f"{status}: {label(alike[0], _AXES)}: {said}"))
 
 
 def _print_findings(rows: Sequence[Row]) -> None:

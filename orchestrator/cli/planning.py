@@ -19,6 +19,7 @@ def plan_for(overrides: list[str], catalog: Catalog, hardware: Hardware | None =
     config = compose(overrides, catalog)
     if not config.ray.embedded and config.ray.gpus is not None:
         raise UsageError("ray.gpus is for the embedded Ray; a cluster at ray.address has its own")
+    _refuse_idle_overrides(overrides, config)
     hardware = hardware or _hardware_here(config)
     smaller = None if hardware.has_gpu else at_cpu_size(overrides, catalog)
     plan = make_plan(compose(smaller, catalog) if smaller else config, catalog, hardware)
@@ -32,6 +33,13 @@ def plan_for(overrides: list[str], catalog: Catalog, hardware: Hardware | None =
     ):
         print("No GPU here, so the engines run on the CPU.", file=sys.stderr)
     return plan
+
+
+def _refuse_idle_overrides(overrides: list[str], config: Config) -> None:
+    given = {key: value for key, _, value in (word.lstrip("+").partition("=") for word in overrides)}
+    for axis, values in config.grid.items():
+        if values and given.get(f"workload.{axis}", "null") != "null" and f"grid.{axis}" not in given:
+            raise UsageError(f"workload.{axis} would change nothing, as {axis} is an axis; set grid.{axis}")
 
 
 def _hardware_here(config: Config) -> Hardware:

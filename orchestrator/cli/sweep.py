@@ -28,6 +28,7 @@ from orchestrator.results.ledger import Ledger
 from orchestrator.results.publisher import Publisher
 from orchestrator.results.store import CONFIRM_PREFIX, writable_store
 from orchestrator.results.tracking import Tracker
+from orchestrator.text import counted
 
 EARLIER_SWEEPS = 3  # that estimates are taken from
 
@@ -79,7 +80,7 @@ def continue_sweep(plan: Plan, journal: Journal, tracker: Tracker, began_s: floa
                 if ledger.cells_settled
                 else f" in {launch_count(plan)}"
             )
-            progress.say(f"sweep {journal.sweep_id}: {len(plan.cells)} cells{done}")
+            progress.say(f"sweep {journal.sweep_id}: {counted(len(plan.cells), 'cell')}{done}")
             if driver:
                 driver.run(deadline_s)
         except (KeyboardInterrupt, Stopped) as error:

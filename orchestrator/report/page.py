@@ -66,4 +66,5 @@ def page(contents: Contents) -> str:
         columns={key: title_of(key) for key in TITLES if any(row[key] is not None for row in rows)},
         cells=list(zip(names, rows, strict=True))[:MOST_TABLE_ROWS],
         cell_count=len(rows),
+        starred=any(TITLES.keys() & row["thin_percentiles"] for row in rows),
     )

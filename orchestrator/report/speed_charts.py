@@ -30,7 +30,7 @@ def by_length(contents: Contents) -> Iterator[Chart]:
 
 def _intervals(contents: Contents) -> str:
     if all(row["launches"] == 1 for row in contents.measured):
-        return "With one launch, the 95% bars show only the noise that is assumed between launches on a GPU."
+        return "With one launch, the 95% bars show an assumed noise, or that of its rounds if it is more."
     return "Bars are 95% intervals over launches, never narrower than the noise that comparisons assume."
 
 
@@ -107,7 +107,7 @@ def _estimator(contents: Contents, metric: str) -> Callable[[Row], Estimate | No
     def estimate(row: Row) -> Estimate | None:
         if metric not in (*speed_fields(row), "output_throughput") or not (value := row[metric]):
             return None
-        factor = spread(per_launch(row, metric) or [value], contents.policy.rules[metric])
+        factor = spread(per_launch(row, metric) or [value], contents.policy.rule_for(metric, row))
         return value, value / factor, value * factor
 
     return estimate

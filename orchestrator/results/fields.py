@@ -34,7 +34,7 @@ TEXTS = (
     "quality",
 )
 LISTS = ("findings", "thin_percentiles")
-_MAPPINGS = ("finding_details", "per_launch", "eval_scores", "kernel_shares")
+_MAPPINGS = ("finding_details", "per_launch", "round_error_pct", "eval_scores", "kernel_shares")
 OBJECTS = (*_MAPPINGS, "probe_answers")
 COUNTS = (
     *(field.name for field in _ARITHMETIC if field.type == int | None),

@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import Any
 
 from orchestrator.analysis.pairing import snapped
-from orchestrator.analysis.statistics import RULES
+from orchestrator.analysis.statistics import RULES, round_errors_pct
 from orchestrator.errors import UsageError
 from orchestrator.plan.rows import JSON_SUFFIXES, field_name, json_rows, open_text
 from orchestrator.plan.rows import Row as Record
@@ -18,7 +18,9 @@ from orchestrator.results.fields import MEASURES, Row, blank_row
 SUFFIXES = (*JSON_SUFFIXES, ".txt", ".log", ".out")
 # Copies of the results beside them, and a sweep's unmeasured first run.
 _NOT_RESULTS = re.compile(r"^(summary|warmup)\.json$|\.pytorch\.json$")
-_SWEEP_FOLDER = re.compile(r"(SERVE|BENCH)--")  # `vllm bench sweep` has one for each combination
+# A folder named otherwise may hold another version or other settings.
+_REPEAT_FOLDER = re.compile(r"(run|launch|rep|repeat|trial|try|attempt|seed)[-_= ]?\d+", re.IGNORECASE)
+MOST_TOKENS_IN_AN_EVENT = 20  # on average; more than speculative decoding gives
 _NAMES = {
     "total_throughput": "total_token_throughput",
     "tokens_per_second": "total_token_throughput",
@@ -61,7 +63,10 @@ def read_results(path: Path, backend: str | None = None) -> tuple[list[Row], lis
     cells = defaultdict(list)
     for run in snapped(runs):
         cells[tuple(run[key] for key in _PARAMS)].append(run)
-    return [_cell(runs, backend or path.stem) for runs in cells.values()], passed_over
+    for alike in cells.values():
+        _refuse_to_average_variants([run["file"].parent for run in alike])
+    backend = backend or (path.name if path.is_dir() else path.stem)
+    return [_cell(alike, backend) for alike in cells.values()], passed_over
 
 
 _PARAMS = ("model", "input_len", "output_len", "request_len", "requests", "concurrency", "rate", "client")
@@ -139,14 +144,18 @@ def _run(record: Record) -> dict[str, Any]:
     }
 
 
+def _refuse_to_average_variants(folders: list[Path]) -> None:
+    variants = {tuple(part for part in f.parts if not _REPEAT_FOLDER.fullmatch(part)): f for f in folders}
+    if len(variants) > 1:
+        first, second, *_ = variants.values()
+        raise UsageError(
+            f"{first} and {second} ran the same load, and would be averaged; name each of them "
+            "instead, or if they are repeats, call them run1 and run2"
+        )
+
+
 def _cell(runs: list[dict[str, Any]], backend: str) -> Row:
     first = runs[0]
-    folders = sorted({name for run in runs if _SWEEP_FOLDER.match(name := run["file"].parent.name)})
-    if len(folders) > 1:
-        raise UsageError(
-            f"{folders[0]} and {folders[1]} ran the same load with different settings, and would be "
-            "averaged; name one of these folders"
-        )
     params = {
         "model": first["model"],
         "backend": backend,
@@ -158,7 +167,8 @@ def _cell(runs: list[dict[str, Any]], backend: str) -> Row:
     for run in runs:
         by_file[run["file"]].append(run["figures"])
     failed = int(sum(run["failed"] for run in runs))
-    row |= {key: first[key] for key in ("backend_version", "attention_backend")}
+    row["backend_version"] = first["backend_version"] or backend.partition("@")[2] or None
+    row["attention_backend"] = first["attention_backend"]
     row |= {"status": "ok", "rounds": len(runs), "launches": len(by_file), "failed": failed}
     row["completed"] = int(math.fsum(run["completed"] or 0 for run in runs)) or None
     if failed or not all(run["figures"] for run in runs):
@@ -166,7 +176,18 @@ def _cell(runs: list[dict[str, Any]], backend: str) -> Row:
             "status": "invalid",
             "reason": f"the imported runs have {failed} failed requests, or no figures",
         }
+    if len(by_file) == 1:
+        row["round_error_pct"] = round_errors_pct(by_file[first["file"]])
     names = [name for name in first["figures"] if all(name in run["figures"] for run in runs)]
+    if (
+        "mean_tpot_ms" in names
+        and first["figures"].get("mean_itl_ms", 0)
+        > MOST_TOKENS_IN_AN_EVENT * first["figures"]["mean_tpot_ms"]
+    ):
+        names = [name for name in names if "_itl_" not in name]
+        row["note"] = (
+            f"its ITL is left out: at over {MOST_TOKENS_IN_AN_EVENT} times its TPOT, it cannot be right"
+        )
     launches = {
         name: [fmean(figures[name] for figures in rounds) for rounds in by_file.values()] for name in names
     }

@@ -47,6 +47,11 @@ class Sources:
         with_it = [sweep for sweep in sweeps if reference in sweep["backends"]]
         if with_it:  # a sweep that ran both side by side is the better evidence
             sweep = next((sweep for sweep in with_it if other in sweep["backends"]), with_it[0])
+            if path.is_dir():
+                print(
+                    f"{path} means the backend in sweep {sweep['id']}; the folder is ./{path}",
+                    file=sys.stderr,
+                )
         elif reference == BASELINE:
             if not (accepted := self._tracker.baseline(self._name)):
                 raise UsageError("no such sweep is accepted yet; choose one with: history --accept SWEEP")

@@ -8,7 +8,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from orchestrator.analysis.statistics import RULES
+from orchestrator.analysis.statistics import RULES, round_errors_pct
 from orchestrator.plan.records import Cell
 from orchestrator.results.fields import MEASURES, Row, planned_row
 from orchestrator.results.metrics import (
@@ -72,6 +72,8 @@ def summarize(cell: Cell, measurements: Sequence[Measurement], all_requests: pa.
         cold = all_requests.filter(pc.equal(all_requests["round"], 0))
         row |= throughputs(requests) | latencies(requests)
         row |= _quality(cell, measurements[0]) | {"per_launch": _per_launch(measurements)}
+        if len(measurements) == 1:
+            row["round_error_pct"] = round_errors_pct(_per_round(requests))
         if cell.workload.rate:
             row |= _queue_growth(requests, cell.workload.requests or 1)
         row["thin_percentiles"] = thin_percentiles(requests)
@@ -122,6 +124,11 @@ def launch_figures(measurement: Measurement, all_requests: pa.Table) -> dict[str
 def _per_launch(measurements: Sequence[Measurement]) -> dict[str, list[float]]:
     values = {metric: [m.figures[metric] for m in measurements if metric in m.figures] for metric in RULES}
     return {metric: found for metric, found in values.items() if found}
+
+
+def _per_round(requests: pa.Table) -> list[dict[str, float]]:
+    tables = (requests.filter(pc.equal(requests["round"], number)) for number in pc.unique(requests["round"]))
+    return [throughputs(table) | latencies(table) for table in tables]
 
 
 def _queue_growth(requests: pa.Table, per_round: int) -> Row:

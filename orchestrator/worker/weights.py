@@ -42,9 +42,8 @@ def ensure_model(setup: Setup, cache_dir: Path) -> str:
 
 
 def _download(model: Model) -> Path:
-    from huggingface_hub import (
-        snapshot_download,
-    )  # it reads HOME when imported, so after the worker restores it
+    # It reads HOME when imported, so only after the worker has restored that.
+    from huggingface_hub import snapshot_download
 
     try:
         for weights in ("*.safetensors", "*.bin"):
