@@ -119,3 +119,12 @@ def test_the_requests_of_a_cell_give_its_mean_ttft(sample_runs):
         (1, False),
         (1, True),
     }
+
+
+def test_one_long_axis_is_spread_over_a_few_charts_and_the_rest_is_named(quick_cli, tmp_path):
+    saved = (f'{{"output_throughput": {n}, "max_concurrency": {n}}}' for n in range(1, 49))
+    (tmp_path / "many.jsonl").write_text("\n".join(saved))
+    quick_cli("import", "many.jsonl")
+    figures = Results(tmp_path / "runs").figures()
+    assert [len(figure.axes[0].patches) for figure in figures.values()] == [8] * 4
+    assert "2 more like this are left out" in (tmp_path / quick_cli("report").out.strip()).read_text()

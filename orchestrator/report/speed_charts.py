@@ -1,5 +1,6 @@
 """Charts of speed and cost."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -126,7 +127,13 @@ def _groups(
             groups[label(line[0], keys[:outer])].append(line)
         if max(map(len, groups.values()), default=0) <= len(COLOURS) or outer >= len(keys) - 1:
             break
-    return groups, keys[outer:]
+    parts = {}
+    for name, group in groups.items():  # one axis alone may have more values than there are colours
+        count = math.ceil(len(group) / len(COLOURS))
+        for number in range(count):
+            title = f"{name} (part {number + 1} of {count})".strip() if count > 1 else name
+            parts[title] = group[number * len(group) // count : (number + 1) * len(group) // count]
+    return parts, keys[outer:]
 
 
 def _charts(
