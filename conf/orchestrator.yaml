@@ -15,6 +15,9 @@ seed: 0
 dummy_weights: false
 kv_budget: null
 assume_gpu: null
+assume_cuda: null
+skip_checks: []
+stand_ins: {}
 gpu_hour_price: null
 quality:
   probe: auto

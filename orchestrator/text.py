@@ -15,6 +15,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("ch") else "s")
 
 
+def gibibytes(size_bytes: float) -> str:
+    return f"{size_bytes / 2**30:,.1f} GiB"
+
+
 def as_text(value: Any) -> str:
     if value is None:
         return "-"

@@ -8,6 +8,7 @@ import pytest
 from helpers import ROOT, Project
 from hypothesis import settings
 from installing import install
+from mirrors import running_mirror
 
 from orchestrator.cli.main import main
 from orchestrator.results.store import PRIVATE_MLFLOW
@@ -48,6 +49,14 @@ def sample_runs(tmp_path_factory):
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
+
+
+@pytest.fixture
+def mirror(project):
+    """The project's only package index and model hub. It gets a cache_dir of its own."""
+    with running_mirror(project.folder / "mirror") as mirror:
+        project.env |= mirror.env | {"ORCHESTRATOR_CACHE_DIR": str(project.folder / "cache")}
+        yield mirror
 
 
 @pytest.fixture

@@ -22,12 +22,14 @@ from orchestrator.cli.main import main
 
 ROOT = Path(__file__).resolve().parent.parent
 FAKES = ROOT / "tests/fakes"
+FAKE_VLLM_PATH = f"{FAKES}:{FAKES / 'installed'}"  # the second names its release
+WITHOUT_NETWORK = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 RECORDINGS = ROOT / "tests/recordings"
 
 
 def fake_vllm(tensor_parallel=None, env=None, **args):
     """A backend that goes through the real vLLM adapter."""
-    env = {"PYTHONPATH": str(FAKES), **(env or {})}
+    env = {"PYTHONPATH": FAKE_VLLM_PATH, **(env or {})}
     return {
         "kind": "vllm",
         "python": sys.executable,
@@ -135,6 +137,16 @@ class Project:
         return [list(dict.fromkeys(len(r["prompt"]) for r in e["requests"][1:])) for e in self.engines()]
 
 
+def give_gpus(project, **cards):
+    """Through a mock of NVML. A card has a name, and any of pids, gib, driver, cuda and capability."""
+    file = project.folder / "gpus.json"
+    by_uuid = {f"GPU-{os.getpid()}-{uuid}": card for uuid, card in cards.items()}
+    file.with_suffix(".new").write_text(json.dumps(by_uuid))
+    file.with_suffix(".new").replace(file)
+    project.env |= {"FAKE_GPUS": str(file), "CUDA_VISIBLE_DEVICES": ",".join(by_uuid)}
+    project.env["PYTHONPATH"] = str(ROOT / "tests/fake_nvml")
+
+
 def finish(process, code=0, timeout_s=240):
     try:
         stdout, stderr = process.communicate(timeout=timeout_s)
@@ -143,6 +155,10 @@ def finish(process, code=0, timeout_s=240):
     assert process.returncode == code, stdout + stderr
     assert "Traceback" not in stderr
     return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+def can_unshare():
+    return all(map(shutil.which, ("unshare", "ip"))) and not subprocess.call(["unshare", "-rnm", "true"])
 
 
 def one(rows, **wanted):

@@ -7,6 +7,8 @@ import sys
 from helpers import ROOT
 from uv import find_uv_bin
 
+LOCK = ROOT / "requirements.lock"
+
 
 def uv(*arguments):
     subprocess.run([find_uv_bin(), "--quiet", *map(str, arguments)], check=True)
@@ -24,6 +26,6 @@ def install(folder, source):
         subprocess.run(script, shell=True, cwd=copy, check=True)
         requirement = [f"git+{copy.as_uri()}"]
     uv("venv", "--python", sys.executable, folder / "env")
-    uv("pip", "install", "--python", folder / "env", *requirement)
+    uv("pip", "install", "--python", folder / "env", "--constraints", LOCK, *requirement)
     shutil.rmtree(copy)
     return folder / "env/bin/python"

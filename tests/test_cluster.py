@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import fake_command, fake_vllm, free_port
+from helpers import can_unshare, fake_command, fake_vllm, free_port, give_gpus
 
 from orchestrator.cluster.private_ray import NORMAL_PRIORITY, private_head
 
@@ -52,7 +52,20 @@ def cluster(project, gpus, *more_options, env=None, port=None):
 
 def test_a_cluster_without_a_gpu_is_an_error_not_a_fallback(project):
     with cluster(project, gpus=0) as address:
-        assert "Ray has no GPU" in project.cli("+sweep=long_context", address, code=2).stderr
+        said = project.cli("+sweep=long_context", "dummy_weights=true", address, code=2).stderr
+    assert "Ray has no GPU" in said
+
+
+def test_a_clusters_own_driver_and_cards_decide_the_default_version_and_the_fit(project, mirror):
+    mirror.publish("vllm", "0.19.1", "2026-04-18")
+    drivers_env = dict(project.env)
+    give_gpus(project, a={"name": "NVIDIA L4", "gib": 22, "cuda": 12080})
+    with cluster(project, gpus=1) as address:
+        project.env = drivers_env | {"RAY_AUTH_TOKEN_PATH": project.env["RAY_AUTH_TOKEN_PATH"]}
+        sweep = ("+sweep=long_context", "backend=vllm", "dummy_weights=true", address)
+        printed = project.cli("check", *sweep, code=1).stdout
+    assert "vllm 0.19.1 needs CUDA 12, and the driver supports 12.8" in printed
+    assert "qwen3-8b does not fit one NVIDIA L4" in printed
 
 
 def test_on_a_given_cluster_engines_escape_rays_niceness_and_thread_limit(project):
@@ -63,12 +76,7 @@ def test_on_a_given_cluster_engines_escape_rays_niceness_and_thread_limit(projec
     assert (engine["nice"], engine["env"].get("OMP_NUM_THREADS")) == (os.nice(0), None)
 
 
-def can_trace():
-    tools = all(map(shutil.which, ("unshare", "strace", "ip")))
-    return tools and subprocess.run(["unshare", "-rn", "true"], check=False).returncode == 0
-
-
-@pytest.mark.skipif(not can_trace(), reason="needs unshare, strace and ip")
+@pytest.mark.skipif(not (can_unshare() and shutil.which("strace")), reason="needs unshare, strace and ip")
 def test_a_sweep_connects_to_nothing_but_loopback(project):
     project.write_sweep({"fake": fake_vllm(ttft_ms=500)})
     trace = "strace -f -qq --seccomp-bpf -e trace=connect,sendto,sendmsg,sendmmsg -e signal=none -o calls.txt"

@@ -4,7 +4,7 @@ import json
 import sys
 
 import pytest
-from helpers import FAKES, ROOT, Project, fake_vllm, one
+from helpers import FAKE_VLLM_PATH, FAKES, ROOT, Project, fake_vllm, one
 from installing import uv
 
 from orchestrator.config.catalog import Catalog
@@ -53,6 +53,18 @@ def test_findings_and_the_answer_reach_the_terminal_mlflow_and_exports(project):
         assert text in descriptions
 
 
+def test_fp8_pays_only_where_the_batch_overflows_the_cache(project):
+    grid = {"input_len": [64, 480], "compression": [1, 2]}
+    workload = {"requests": 4, "output_len": 30}
+    budget = f"{1000 * 23040}B"  # holds two of the longer prompts, but not their output too
+    project.write_sweep({"fake": fake_vllm(tpot_ms=8)}, grid, workload, kv_budget=budget)
+    project.run("ray.gpus=2")
+    short, long, short_fp8, long_fp8 = project.export()
+    assert [row["findings"] for row in (short, long, short_fp8)] == [[], ["kv_bound"], ["not_kv_bound"]]
+    assert (short["preemptions"], long["preemptions"] > 0, long["waiting_peak"] >= 2) == (0, True, True)
+    assert long_fp8["output_throughput"] > 1.3 * long["output_throughput"]
+
+
 def test_every_eviction_rate_shares_one_launch_of_the_fork(project):
     fork = {
         "python": sys.executable,
@@ -94,7 +106,9 @@ def test_a_transmla_checkpoint_is_paired_with_its_source_and_gets_its_import(pro
         head_dim=64,
         num_key_value_heads=9,
     )
-    backend = fake_vllm(trace=str(project.trace), env={"PYTHONPATH": f"{FAKES}:{project.folder / 'site'}"})
+    backend = fake_vllm(
+        trace=str(project.trace), env={"PYTHONPATH": f"{FAKE_VLLM_PATH}:{project.folder / 'site'}"}
+    )
     project.write_sweep(
         {"fake": backend},
         {"model": [local_model(project, "m")], "compression": [1, f"transmla:{converted}"]},
@@ -141,7 +155,9 @@ def test_an_lm_eval_task_runs_against_the_live_launch(tmp_path):
         dummy_weights=False,
         quality=quality,
     )
-    project.run("ray.gpus=1")
+    project.cli("prepare", *project.sweep, "ray.gpus=1", "cache_dir=cache")
+    assert list(tmp_path.glob("cache/datasets/**/*.arrow"))
+    project.run("ray.gpus=1", "cache_dir=cache")
     plain, fp8 = project.export()
     assert [row["eval_scores"]["echo_number/exact_match"][0] for row in (plain, fp8)] == [0.75, 0], plain[
         "note"

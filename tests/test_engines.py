@@ -129,3 +129,13 @@ def test_the_root_cause_is_found_above_the_last_line(log, cause):
 def test_a_validation_error_keeps_the_line_that_explains_it():
     log = "ValidationError: 1 validation error for ModelConfig\n(APIServer pid=7)   Too long\n"
     assert root_cause(log) == "ValidationError: 1 validation error for ModelConfig: Too long"
+
+
+def test_a_bare_assertion_is_given_its_statement():
+    log = (
+        "    assert rope_scaling is not None\n"
+        "           ^^^^^^^^^^^^^^^^^^^^^^^^\n"
+        "AssertionError\n\n"
+        "[2027-01-04 17:45:41] Received sigquit from a child process. It usually means the child failed.\n"
+    )
+    assert root_cause(log) == "AssertionError: assert rope_scaling is not None"

@@ -2,31 +2,17 @@ import os
 import subprocess
 import sys
 import time
-import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from helpers import FAKES
+from mirrors import write_wheel
 
 from orchestrator.worker.cache import built_once, in_use, prune
 
 
-def write_fake_vllm_wheel(folder, version, edit=("", ""), requires=None, name="vllm"):
-    info = f"{name}-{version}.dist-info"
-    with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
-        for path in FAKES.rglob("*.py") if name == "vllm" else ():
-            wheel.writestr(str(path.relative_to(FAKES)), path.read_text().replace(*edit))
-        requirement = f"Requires-Dist: {requires}\n" if requires else ""
-        wheel.writestr(
-            f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{requirement}"
-        )
-        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-        wheel.writestr(f"{info}/RECORD", "")
-
-
 def test_each_version_gets_an_isolated_environment_that_is_built_once(project):
     for version in ("0.1.0", "0.2.0"):
-        write_fake_vllm_wheel(project.folder, version)
+        write_wheel(project.folder, "vllm", version)
     project.env |= {
         "UV_FIND_LINKS": str(project.folder),
         "UV_OFFLINE": "1",

@@ -131,3 +131,10 @@ def test_a_second_sweep_does_not_hit_an_endpoints_prefix_cache(project):
         project.run()
         project.run()
     assert (len(endpoint.bodies) > 24, endpoint.cached_tokens) == (True, 0)
+
+
+def test_an_engine_that_lingers_after_a_fatal_error_is_ended_at_once(project):
+    fatal = "ERROR 01-04 17:00:00 [core.py:1330] EngineCore failed to start.\nRuntimeError: NCCL is broken"
+    project.write_sweep({"fake": fake_vllm(linger_after=fatal)})
+    project.run("ray.gpus=1", code=1)  # it would wait for half an hour
+    assert project.export()[0]["reason"].endswith("RuntimeError: NCCL is broken")

@@ -15,6 +15,7 @@ JOBS = ROOT / "jobs"
 CLONE = "/opt/kv-orchestrator"
 SERVICE, TIMER = "systemd/kv-nightly.service", "systemd/kv-nightly.timer"
 SBATCH, WORKFLOW = "slurm/nightly.sbatch", "github-actions.yml"
+PREPARE = "slurm/prepare-and-submit.sh"
 SAVE_S = 120  # what the command needs after SIGTERM
 SLURM_CONF = """\
 ClusterName=test
@@ -97,6 +98,7 @@ def docker_script(text):
 SHELL_CODE = {
     "crontab": ("sh", cron_command),
     SBATCH: ("bash", str),
+    PREPARE: ("bash", str),
     WORKFLOW: ("bash", workflow_script),
     "kuberay/schedule.yaml": ("sh", start_script),
     "kuberay/Dockerfile": ("sh", docker_script),
@@ -120,6 +122,7 @@ def shellcheck(name, text, folder):
         (actionlint, WORKFLOW, "cancel-in-progress", "cancel-in-process"),
         (shellcheck, "crontab", '2>"$HOME/kv-nightly.log"', "2>$HOME/kv-nightly.log"),
         (shellcheck, SBATCH, "\nfi\n", "\n"),
+        (shellcheck, PREPARE, '"${versions[@]}"', "${versions[@]}"),
         (shellcheck, WORKFLOW, '"$GITHUB_STEP_SUMMARY"', "$GITHUB_STEP_SUMMARY"),
         (shellcheck, "kuberay/schedule.yaml", "esac", "done"),
         (shellcheck, "kuberay/Dockerfile", "'{}'", "'{}"),
@@ -142,6 +145,21 @@ def test_a_regression_keeps_its_exit_code_and_secrets_arrive_in_the_environment(
     assert result.returncode == 3
     assert result.stdout.startswith("made up|python -m orchestrator nightly +sweep=long_context ")
     assert result.stdout.count("made up") == 1
+
+
+@pytest.mark.parametrize("prepare_code", [0, 1])
+def test_the_slurm_job_gets_the_cache_and_the_versions_that_were_prepared(prepare_code, tmp_path):
+    prepare = f'echo "$*" >prepared; echo "grid.backend=[a b]"; echo compare.base=a; exit {prepare_code}'
+    write_program(tmp_path / "with-env", f'if [ "$4" = prepare ]; then {prepare}; fi; printf "%s\\n" "$@"')
+    write_program(tmp_path / "sbatch", 'shift; exec bash job "$@"')
+    write(tmp_path / "job", read(SBATCH).replace(CLONE, str(tmp_path)))
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "HOME": str(tmp_path)}
+    result = run("bash", "-c", read(PREPARE).replace(CLONE, str(tmp_path)), env=env, cwd=tmp_path)
+    job, cache_dir = result.stdout.splitlines(), (tmp_path / "prepared").read_text().split()[-1]
+    if prepare_code:
+        assert (result.returncode, job) == (1, [])
+    else:
+        assert (job[-2:], cache_dir in job) == (["grid.backend=[a b]", "compare.base=a"], True)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from filelock import FileLock
 from helpers import eventually, fake_command, finish
-from test_environments import write_fake_vllm_wheel
+from mirrors import write_wheel
 from test_regressions import STEADY
 
 from orchestrator.analysis.comparison import Compared, Judgement
@@ -65,8 +65,8 @@ def test_a_time_budget_ends_the_night_cleanly_and_a_part_is_no_baseline(project,
 
 
 def test_the_newest_release_is_the_newest_whose_dependencies_exist(tmp_path, monkeypatch):
-    write_fake_vllm_wheel(tmp_path, "0.1")
-    write_fake_vllm_wheel(tmp_path, "0.2", requires="absent==1")
+    write_wheel(tmp_path, "vllm", "0.1")
+    write_wheel(tmp_path, "vllm", "0.2", requires=["absent==1"])
     for name, value in {"UV_FIND_LINKS": tmp_path, "UV_OFFLINE": 1, "UV_CACHE_DIR": tmp_path / "uv"}.items():
         monkeypatch.setenv(name, str(value))
     backend = BackendConfig(kind="vllm", packages=("vllm=={version}",))

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 from helpers import ROOT, Project, eventually, finish
+from mirrors import write_wheel
 from namespaces import TRACE, WORKERS, can_build, cluster
-from test_environments import write_fake_vllm_wheel
 from test_regressions import STEADY
 
 pytestmark = pytest.mark.network
@@ -30,7 +30,7 @@ def served(nodes, worker):
 def test_the_second_night_loses_a_worker_and_still_confirms_a_regression(installed_python, tmp_path):
     releases = tmp_path / "releases"
     releases.mkdir()
-    write_fake_vllm_wheel(releases, "0.1")
+    write_wheel(releases, "vllm", "0.1")
     index = {"UV_FIND_LINKS": str(releases), "UV_OFFLINE": "1"}
     with cluster(installed_python, tmp_path / "cluster", index) as nodes:
         Project(nodes.working_dir).write_sweep(
@@ -48,7 +48,7 @@ def test_the_second_night_loses_a_worker_and_still_confirms_a_regression(install
         assert summary.read_text().strip() in first.stdout
         assert all(served(nodes, worker) for worker in WORKERS)
 
-        write_fake_vllm_wheel(releases, "0.2", SLOWER_WITH_FP8)
+        write_wheel(releases, "vllm", "0.2", edit=SLOWER_WITH_FP8)
         victim = WORKERS[0]
         before = served(nodes, victim)
         submitter = nodes.start("python", ROOT / "jobs/submit.py", *job)

@@ -25,10 +25,12 @@ def command_of(launch, packages=None):
     return " ".join(engine_for(launch.setup.backend.kind).command(launch, site))
 
 
-def test_with_a_gpu_long_context_runs_both_engines_on_a_7b_model_up_to_32k(plan):
+def test_with_a_gpu_long_context_runs_both_engines_on_an_8b_model_up_to_32k(plan):
     rows = plan("+sweep=long_context", "ray.gpus=1")
-    assert {(row["model"], row["status"]) for row in rows} == {("qwen2.5-7b", "planned")}
-    assert one(rows, backend="sglang", input_len=32000, compression=2)["kv_bytes_per_token"] == 28672
+    assert {(row["model"], row["status"]) for row in rows} == {("qwen3-8b", "planned")}
+    assert (
+        one(rows, backend="sglang", input_len=32000, compression=2)["kv_bytes_per_token"] == 36 * 2 * 8 * 128
+    )
     assert one(rows, backend="vllm", input_len=32000, compression=1)["output_throughput"] is None
 
 
@@ -215,3 +217,11 @@ def test_plan_shows_no_secret(quick_cli, form):
 def test_vllm_runs_fewer_sequences_at_once_on_an_a100_than_on_an_h100_of_the_same_size(plan):
     rows = plan("model=qwen2.5-7b", "backend=vllm", "gpu_type=a100-80gb,H100", "workload.requests=2000")
     assert [(row["gpu_type"], row["batch"]) for row in rows] == [("a100-80gb", 256), ("h100", 1024)]
+
+
+def test_arguments_that_leave_it_one_whole_server_are_taken(plan):
+    vllm = "backends.vllm.args={nnodes:1,headless:false,kv_transfer_config:{kv_role:kv_both}}"
+    rows = plan(
+        "model=qwen3-8b", "backend=vllm,sglang", vllm, "backends.sglang.args.disaggregation_mode='null'"
+    )
+    assert [row["status"] for row in rows] == ["planned"] * 2

@@ -4,7 +4,7 @@ import json
 import subprocess
 
 from helpers import FAKES, fake_vllm, one
-from test_environments import write_fake_vllm_wheel
+from mirrors import write_wheel
 
 from orchestrator.config.schema import BackendConfig
 from orchestrator.plan.sources import versions_between
@@ -62,8 +62,8 @@ def test_bisect_finds_the_first_bad_release_on_the_cheapest_cell_and_resumes(pro
             if minor == 3
             else ("", "")
         )
-        write_fake_vllm_wheel(project.folder, f"0.{minor}", edit)
-    write_fake_vllm_wheel(project.folder, "0.6", ('"slower": 1.0', '"slower": 2.0'))
+        write_wheel(project.folder, "vllm", f"0.{minor}", edit=edit)
+    write_wheel(project.folder, "vllm", "0.6", edit=('"slower": 1.0', '"slower": 2.0'))
     offline_index(project)
     backend = {"args": {"tpot_ms": 20, "trace": str(project.trace)}}
     project.write_sweep({"vllm": backend}, {"output_len": [6, 12]}, compare=STEADY, rounds=1)
@@ -89,7 +89,7 @@ def test_a_backend_may_be_a_wheel_a_commit_or_a_release_with_an_override(project
         "import shutil, pathlib\ndef build_wheel(to, *_, **__):\n    (wheel,) = "
         "pathlib.Path().glob('*.whl')\n    shutil.copy(wheel, to)\n    return wheel.name"
     )
-    write_fake_vllm_wheel(repository, "0.3")
+    write_wheel(repository, "vllm", "0.3")
     commit = "git -c user.name=x -c user.email=x@example.com commit -qm x --allow-empty"
     script = f"git init -q && git add . && {' && '.join([commit] * 4)} && git rev-list --reverse HEAD"
     commits = subprocess.check_output(script, shell=True, cwd=repository, text=True).split()
@@ -98,10 +98,10 @@ def test_a_backend_may_be_a_wheel_a_commit_or_a_release_with_an_override(project
         versions_between(backend, commits[0][:8], commits[3], str(project.folder / "clone")) == commits[1:3]
     )
 
-    write_fake_vllm_wheel(project.folder, "0.1", requires="helper==2")
-    write_fake_vllm_wheel(project.trace, "0.2")
+    write_wheel(project.folder, "vllm", "0.1", requires=["helper==2"])
+    write_wheel(project.trace, "vllm", "0.2")
     for version in ("1", "2"):
-        write_fake_vllm_wheel(project.folder, version, name="helper")
+        write_wheel(project.folder, "helper", version)
     project.env |= {"UV_FIND_LINKS": str(project.folder), "UV_DEFAULT_INDEX": project.trace.as_uri()}
     backends = {
         "vllm": {"repository": repository.as_uri()},

@@ -1,6 +1,9 @@
 """What the report and the Python API say, on made-up figures whose answer is known."""
 
+import logging
 import shutil
+import subprocess
+import sys
 from html.parser import HTMLParser
 
 import pytest
@@ -128,3 +131,14 @@ def test_one_long_axis_is_spread_over_a_few_charts_and_the_rest_is_named(quick_c
     figures = Results(tmp_path / "runs").figures()
     assert [len(figure.axes[0].patches) for figure in figures.values()] == [8] * 4
     assert "2 more like this are left out" in (tmp_path / quick_cli("report").out.strip()).read_text()
+
+
+def test_the_python_api_changes_nothing_for_other_code(sample_runs):
+    script = (
+        "import logging, os, sys; before = dict(os.environ)\n"
+        "from orchestrator.api import Results; Results(sys.argv[1]).answer()\n"
+        "from mlflow.telemetry import get_telemetry_client\n"
+        "print(dict(os.environ) == before, logging.getLogger('mlflow').level, get_telemetry_client())"
+    )
+    output = subprocess.check_output([sys.executable, "-c", script, sample_runs], env={}, text=True)
+    assert output.split() == ["True", str(logging.INFO), "None"]

@@ -1,12 +1,10 @@
 """Nothing is measured on a GPU that something else is using."""
 
-import json
-import os
 from types import SimpleNamespace
 
 import pynvml
 import pytest
-from helpers import ROOT, Project, eventually, fake_command, fake_vllm, finish
+from helpers import eventually, fake_command, fake_vllm, finish, give_gpus
 
 from orchestrator.worker.claims import stranger_among
 from orchestrator.worker.gpus import Gpus
@@ -21,26 +19,19 @@ def test_two_sweeps_at_once_share_neither_a_gpu_nor_a_port(project):
     assert len({engine["args"]["port"] for engine in engines}) == 2
 
 
-def give_gpus(project: Project, **cards):
-    file = project.folder / "gpus.json"
-    by_uuid = {
-        f"GPU-{os.getpid()}-{uuid}": {"name": name, "pids": pids} for uuid, (name, pids) in cards.items()
-    }
-    file.with_suffix(".new").write_text(json.dumps(by_uuid))
-    file.with_suffix(".new").replace(file)
-    project.env |= {"FAKE_GPUS": str(file), "CUDA_VISIBLE_DEVICES": ",".join(by_uuid)}
-    project.env["PYTHONPATH"] = str(ROOT / "tests/fake_nvml")
+def l4(*pids):
+    return {"name": "NVIDIA L4", "pids": pids}
 
 
 def test_a_sweep_keeps_to_its_gpu_type_avoids_a_busy_card_and_leaves_one_that_gets_busy(project):
-    cards = {"a": ("NVIDIA L40S", []), "b": ("NVIDIA L4", [1]), "c": ("NVIDIA L4", [])}
+    cards = {"a": {"name": "NVIDIA L40S"}, "b": l4(1), "c": l4()}
     give_gpus(project, **cards)
     backends = {"fake": fake_vllm(trace=str(project.trace), hold_at=64)}
     project.write_sweep(backends, {"input_len": [32, 64], "gpu_type": ["L4"]})
     (project.trace / "hold").touch()
     sweep = project.start(*project.sweep, "ray.gpus=3")
     eventually(lambda: project.lengths_measured() == [[32, 64]])
-    give_gpus(project, **cards | {"b": ("NVIDIA L4", []), "c": ("NVIDIA L4", [2])})
+    give_gpus(project, **cards | {"b": l4(), "c": l4(2)})
     (project.trace / "hold").unlink()
     finish(sweep)
     assert [engine["env"]["CUDA_VISIBLE_DEVICES"][-1] for engine in project.engines()] == ["c", "b"]
@@ -52,7 +43,7 @@ def test_a_sweep_keeps_to_its_gpu_type_avoids_a_busy_card_and_leaves_one_that_ge
 
 
 def test_a_wide_launch_that_waits_for_a_busy_card_leaves_the_free_one_to_others(project):
-    give_gpus(project, a=("NVIDIA L4", [1]), b=("NVIDIA L4", []))
+    give_gpus(project, a=l4(1), b=l4())
     project.write_sweep({"wide": fake_command(gpus=2), "narrow": fake_command()}, timeouts={"wait_s": 15})
     said = project.run("ray.gpus=2", code=1).stderr
     assert ("process 1 computes on it" in said, "within timeouts.wait_s" in said) == (True, True)

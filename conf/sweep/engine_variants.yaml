@@ -12,17 +12,9 @@ dummy_weights: true
 quality: {limit: 100, shots: 5}
 models:
   deepseek-r1: {tensor_parallel: 8}
-  # The transformers release below reads V2's config only under V3's name.
+  # Without remote code, the transformers of vLLM 0.8.4 reads V2's config only under V3's name.
   deepseek-v2-lite: {config: {model_type: deepseek_v3}}
 backends:
-  v0:
-    kind: vllm
-    version: "0.8.4"
-    packages: ["vllm=={version}", "transformers==4.51.3"]  # the release of its time
-    env: {VLLM_USE_V1: "0"}
-  v1:
-    kind: vllm
-    version: "0.8.4"
-    packages: ${backends.v0.packages}
-    env: {VLLM_USE_V1: "1"}
+  v0: {kind: vllm, version: "0.8.4", env: {VLLM_USE_V1: "0"}}
+  v1: {kind: vllm, version: "0.8.4", env: {VLLM_USE_V1: "1"}}
 assume_gpu: h200

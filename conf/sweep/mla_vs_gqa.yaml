@@ -9,7 +9,4 @@ grid:
 workload:
   output_len: 16384
   requests: 100
-backends:
-  vllm:
-    packages: ["vllm=={version}", "transformers==4.51.3"]  # the release of its time
 assume_gpu: h100

@@ -11,6 +11,5 @@ workload:
   rate: 200
 backends:
   vllm:
-    packages: ["vllm=={version}", "transformers==4.51.3"]  # the release of its time
     args: {max_num_seqs: 1024, block_size: 16, max_num_batched_tokens: 2048, enable_prefix_caching: false}
 assume_gpu: h100

@@ -26,6 +26,9 @@ if [ -e "$HOME/.kv-nightly.env" ]; then
 fi
 export PATH="/usr/local/cuda/bin:$PATH" # or your site's `module load`
 
+# Where compute nodes have no internet, submit this with prepare-and-submit.sh from a login node. That runs
+# `prepare` into the same cache_dir, and passes the versions that it fetched as this script's arguments.
 # ray.address=null: an embedded Ray on the GPUs of this allocation, whatever RAY_ADDRESS says.
 exec /opt/kv-orchestrator/with-env python -m orchestrator nightly +sweep=long_context \
-    timeouts.sweep_s=21600 output_dir="$HOME/kv-nightly" ray.address=null
+    timeouts.sweep_s=21600 output_dir="$HOME/kv-nightly" cache_dir="$HOME/.cache/orchestrator" \
+    ray.address=null "$@"

@@ -1,5 +1,7 @@
 """Picks the verb. Each is a module with a `main`, imported only when it is used."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -7,9 +9,12 @@ from importlib import import_module
 
 from orchestrator.errors import EXIT_INTERRUPTED, EXIT_USAGE, Stopped, UsageError, one_line, unknown
 from orchestrator.redaction import Redactor
+from orchestrator.results.store import PRIVATE_MLFLOW
 
 VERBS = (
     "plan",
+    "check",
+    "prepare",
     "resume",
     "nightly",
     "list",
@@ -23,8 +28,16 @@ VERBS = (
 )
 
 
+def run() -> None:
+    """The program, however it was started."""
+    # Searching MLflow's many objects for garbage, often and again at exit, would take a quarter of the time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    sys.exit(main(sys.argv[1:]))
+
+
 def main(argv: list[str]) -> int:
-    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    _set_up_process()
     try:
         verb = "run"
         if argv and not argv[0].startswith(("-", "~")) and "=" not in argv[0]:
@@ -40,3 +53,12 @@ def main(argv: list[str]) -> int:
     except BrokenPipeError:  # as in `export | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
+
+
+def _set_up_process() -> None:
+    """Here and not on import, since the Python API runs in the user's own process."""
+    os.environ.update(PRIVATE_MLFLOW, HF_HUB_DISABLE_TELEMETRY="1")
+    # It would repeat a request for minutes, even one that creates a run. The publisher tries again by itself.
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "60")
+    os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "WARNING")

@@ -111,7 +111,7 @@ def print_plan(plan: Plan, rows: Sequence[Row], redactor: Redactor) -> None:
         )
     if any(row["batch"] and row["kv_capacity_planned_tokens"] is None for row in rows):
         print("\nFor capacities, set kv_budget=8GiB or assume_gpu=h100.")
-    if plan.config.assume_gpu and not plan.config.kv_budget:
+    if plan.config.assume_gpu and not (plan.config.kv_budget or plan.hardware.gpu_memory_bytes):
         print(f"\nCapacities are estimates for assume_gpu={as_text(plan.config.assume_gpu)}.")
     if any(row["batch"] and (row["rate"] or row["trace"]) for row in rows):
         print(

@@ -3,7 +3,7 @@
 from orchestrator.analysis.findings import annotate
 from orchestrator.cli.arguments import Parser
 from orchestrator.cli.output import print_json, print_plan
-from orchestrator.cli.planning import plan_for
+from orchestrator.cli.planning import plan_to_show
 from orchestrator.results.fields import planned_row, redactor_for, shown_settings
 
 
@@ -11,7 +11,7 @@ def main(argv: list[str]) -> int:
     parser = Parser("plan", __doc__)
     parser.add_format("table", "json")
     arguments = parser.parse(argv)
-    plan = plan_for(arguments.overrides, arguments.catalog)
+    plan = plan_to_show(arguments.overrides, arguments.catalog)
     redactor = redactor_for(plan)
     rows = annotate([planned_row(cell) | shown_settings(cell, redactor) for cell in plan.cells])
     if arguments.format == "json":

@@ -2,37 +2,108 @@
 
 import os
 import sys
+from collections.abc import Iterator
 from importlib.util import find_spec
 
+from msgspec.structs import replace
+
+from orchestrator.cluster.devices import is_a
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.compose import at_cpu_size, compose
 from orchestrator.config.schema import Config
 from orchestrator.engines import engine_for
+from orchestrator.engines.builds import dotted, first_past_driver, release_of
 from orchestrator.errors import UsageError
+from orchestrator.plan.gpu_types import gpu_memory_bytes
 from orchestrator.plan.grid import make_plan
 from orchestrator.plan.records import Hardware, Plan
-from orchestrator.worker.gpus import visible_gpus
+from orchestrator.results.fields import redactor_for, stand_in_note
+from orchestrator.text import as_text
+from orchestrator.worker.gpus import Card, visible_gpus
+
+_ASSUMPTIONS = ("assume_gpu", "assume_cuda")
 
 
 def plan_for(overrides: list[str], catalog: Catalog, hardware: Hardware | None = None) -> Plan:
-    """For the hardware that is here, unless other is given."""
+    """What this command line would run here, unless other hardware is given."""
+    config = _checked_config(overrides, catalog)
+    if not (hardware or config.ray.embedded):
+        make_plan(config, catalog, Hardware(has_gpu=True))  # so that a mistake does not wait for Ray
+        hardware = _hardware_of_cluster(config)
+    hardware = hardware or _hardware_here(config)
+    smaller = None if hardware.has_gpu else at_cpu_size(overrides, catalog)
+    # At its CPU size, a sweep has no GPU named but by the command line.
+    if smaller and not _names_a_gpu(small_config := compose(smaller, catalog)):
+        _say(f"No GPU here, so {config.name} runs at its CPU size. For the full size, add assume_gpu=h100")
+        return _planned(small_config, catalog, hardware)
+    plan = _planned(config, catalog, hardware)
+    backends = (launch.setup.backend for launch in plan.groups)
+    if not plan.hardware.has_gpu and any(backend.gpus is None and not backend.url for backend in backends):
+        _say("No GPU here, so the engines run on the CPU.")
+    return plan
+
+
+def plan_to_show(overrides: list[str], catalog: Catalog) -> Plan:
+    """Asks no cluster. A sweep that names its GPU is shown at its full size, which holds its findings."""
+    config = _checked_config(overrides, catalog)
+    if is_for_elsewhere(overrides, config):
+        return _planned(config, catalog, Hardware(has_gpu=True))
+    hardware = _hardware_here(config)
+    if hardware.has_gpu or not _names_a_gpu(config):
+        return plan_for(overrides, catalog, hardware)
+    if at_cpu_size(overrides, catalog):
+        _say(f"This is the full size. With no GPU here, a run takes the CPU size: +sweep=cpu/{config.name}")
+    return _planned(config, catalog, hardware)
+
+
+def is_for_elsewhere(overrides: list[str], config: Config) -> bool:
+    """For `plan` and `prepare`, a GPU that is typed in stands for another machine, whatever this one has."""
+    typed = {word.lstrip("+").partition("=")[0] for word in overrides}
+    return not config.ray.embedded or any(key in typed and getattr(config, key) for key in _ASSUMPTIONS)
+
+
+def _checked_config(overrides: list[str], catalog: Catalog) -> Config:
     config = compose(overrides, catalog)
     if not config.ray.embedded and config.ray.gpus is not None:
         raise UsageError("ray.gpus is for the embedded Ray; a cluster at ray.address has its own")
+    if config.assume_gpu:
+        gpu_memory_bytes(config.assume_gpu)
     _refuse_idle_overrides(overrides, config)
-    hardware = hardware or _hardware_here(config)
-    smaller = None if hardware.has_gpu else at_cpu_size(overrides, catalog)
-    plan = make_plan(compose(smaller, catalog) if smaller else config, catalog, hardware)
-    if smaller:
-        print(
-            f"No GPU here, so {config.name} runs at its CPU size. For the full size: plan assume_gpu=h100",
-            file=sys.stderr,
-        )
-    elif not hardware.has_gpu and any(
-        launch.setup.backend.gpus is None and not launch.setup.backend.url for launch in plan.groups
-    ):
-        print("No GPU here, so the engines run on the CPU.", file=sys.stderr)
+    return config
+
+
+def _planned(config: Config, catalog: Catalog, hardware: Hardware) -> Plan:
+    # A sweep that names a GPU is refused without one, never run on the CPU.
+    hardware = replace(hardware, has_gpu=hardware.has_gpu or _names_a_gpu(config))
+    if config.assume_cuda and not hardware.cuda:
+        hardware = replace(hardware, cuda=release_of(str(config.assume_cuda)))
+    plan = make_plan(config, catalog, hardware)
+    for message in _departures(plan):
+        _say(redactor_for(plan).text(message))
     return plan
+
+
+def _departures(plan: Plan) -> Iterator[str]:
+    """Where the hardware has made the plan differ from what its file seems to say."""
+    config, hardware = plan.config, plan.hardware
+    setups = {launch.setup.backend_name: launch.setup for launch in plan.groups}
+    if config.assume_gpu and hardware.gpu_memory_bytes and not is_a(hardware.gpu_name, config.assume_gpu):
+        yield f"The {hardware.gpu_name} that is here counts, and not assume_gpu={config.assume_gpu}."
+    for name, setup in setups.items():
+        backend = setup.backend
+        if note := stand_in_note(setup):
+            yield f"{name}: {note}."
+        is_default = "@" not in name and backend.version and backend.version == backend.default_version
+        if is_default and hardware.cuda and first_past_driver(engine_for(backend.kind).builds, hardware.cuda):
+            yield f"The driver supports CUDA {dotted(hardware.cuda)}, so {name} is {backend.version}."
+
+
+def _names_a_gpu(config: Config) -> bool:
+    return bool(config.assume_gpu or config.assume_cuda or config.grid.get("gpu_type"))
+
+
+def _say(message: str) -> None:
+    print(as_text(message), file=sys.stderr)
 
 
 def _refuse_idle_overrides(overrides: list[str], config: Config) -> None:
@@ -43,13 +114,30 @@ def _refuse_idle_overrides(overrides: list[str], config: Config) -> None:
 
 
 def _hardware_here(config: Config) -> Hardware:
-    # A cluster is always expected to have GPUs: falling back there would go unnoticed.
-    gpus = visible_gpus().describe() if config.ray.embedded else []
-    has_gpu = not config.ray.embedded or bool(len(gpus) if config.ray.gpus is None else config.ray.gpus)
-    # A sweep that names a GPU is refused without one, never run on the CPU.
-    has_gpu |= bool(config.assume_gpu or config.grid.get("gpu_type"))
-    smallest = min(gpus, key=lambda gpu: gpu["memory_bytes"] or 0, default={})
-    return Hardware(has_gpu, smallest.get("memory_bytes"), smallest.get("name") or "")
+    cards = visible_gpus().cards()
+    count = len(cards) if config.ray.gpus is None else config.ray.gpus
+    return _hardware_with(cards) if count else Hardware(has_gpu=False)
+
+
+def _hardware_of_cluster(config: Config) -> Hardware:
+    """A cluster is always expected to have GPUs: falling back to the CPU there would go unnoticed."""
+    from orchestrator.cluster.pool import open_pool  # slow to import, and `plan` does without
+
+    with open_pool(config, sweep_id="") as pool:
+        cards = [card for node in pool.nodes() for card in node.cards]
+    hardware = _hardware_with(cards)
+    if len({card.name for card in cards}) > 1:  # which of them runs the sweep is decided later
+        return Hardware(has_gpu=True, cuda=hardware.cuda)
+    return hardware
+
+
+def _hardware_with(cards: list[Card]) -> Hardware:
+    """The smallest card and the oldest driver, so that the plan suits them all."""
+    if not cards:
+        return Hardware(has_gpu=True)
+    smallest = min(cards, key=lambda card: card.memory_bytes or 0)
+    cuda = min((card.cuda for card in cards if card.cuda), default=None)
+    return Hardware(True, smallest.memory_bytes, smallest.name, cuda)
 
 
 def refuse_unrunnable(plan: Plan) -> None:

@@ -2,6 +2,8 @@
 
   python -m orchestrator +sweep=NAME [key=value ...]       run a sweep
   python -m orchestrator plan +sweep=NAME [key=value ...]  show its cells and launches
+  python -m orchestrator check +sweep=NAME [--launch]      can this machine or cluster run it?
+  python -m orchestrator prepare +sweep=NAME               fetch its engines and weights, and run nothing
   python -m orchestrator resume [SWEEP]                    finish an interrupted sweep
   python -m orchestrator nightly +sweep=NAME               newest versions against the baseline
   python -m orchestrator list                              sweeps so far

@@ -13,8 +13,8 @@ from orchestrator.analysis.policy import policy_for
 from orchestrator.cli.ending import Ending
 from orchestrator.cli.output import launch_count
 from orchestrator.cluster.devices import Devices, ask_of
-from orchestrator.cluster.driver import Driver, refuse_unplaceable
-from orchestrator.cluster.pool import open_pool
+from orchestrator.cluster.driver import Driver
+from orchestrator.cluster.inspection import checked_pool
 from orchestrator.cluster.progress import Progress
 from orchestrator.config.catalog import Catalog
 from orchestrator.errors import Stopped
@@ -59,10 +59,8 @@ def continue_sweep(plan: Plan, journal: Journal, tracker: Tracker, began_s: floa
         sweeps, driver = tracker.sweeps(side_sweeps=True), None
         if work := ledger.work():
             estimates, preferred = _from_history(plan, tracker, sweeps)
-            pool = ray_session.enter_context(open_pool(config, journal.sweep_id))
-            signal.signal(signal.SIGTERM, signal.default_int_handler)  # Ray has put in a handler of its own
             devices = Devices(ledger.devices, preferred)
-            refuse_unplaceable(work, pool, devices, redactor)
+            pool = ray_session.enter_context(checked_pool(work, config, journal.sweep_id, devices, redactor))
             driver = Driver(plan, ledger, pool, devices, estimates, progress)
         publisher = Publisher(
             plan,

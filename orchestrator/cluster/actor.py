@@ -1,4 +1,4 @@
-"""What Ray runs on the nodes: two tasks that hold no GPU, and the worker, which does."""
+"""What Ray runs on the nodes: tasks that hold no GPU, and the worker, which does."""
 
 import os
 import time
@@ -7,16 +7,18 @@ from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 
+from orchestrator.checks.node import check_node
+from orchestrator.checks.records import Assignment, Check, problems_by_group
 from orchestrator.config.schema import Config
 from orchestrator.errors import LaunchError
 from orchestrator.plan.records import Launch, Setup
 from orchestrator.results.records import Event, Occupied
 from orchestrator.worker.claims import DeviceClaim
 from orchestrator.worker.environments import prune_engines
-from orchestrator.worker.gpus import visible_gpus
+from orchestrator.worker.gpus import Card, visible_gpus
 from orchestrator.worker.launch import LaunchRun
 from orchestrator.worker.provenance import cpu_name
-from orchestrator.worker.server import cache_dir_of, prepare
+from orchestrator.worker.server import prepare
 
 SETTLE_S = 2  # NVML goes on showing an engine that has just stopped
 CLAIM_POLL_S = 0.25
@@ -40,21 +42,27 @@ def restore_environment(variables: Mapping[str, str | None]) -> None:
             os.environ[name] = value
 
 
-def survey() -> tuple[tuple[str, ...], str]:
-    """The node's kinds of GPU, and its CPU. Ray has one name for several cards, such as every A100."""
-    return tuple(dict.fromkeys(card["name"] for card in visible_gpus().describe())), cpu_name()
+def survey() -> tuple[list[Card], str]:
+    """The node's GPUs, and its CPU. Ray has one name for several cards, such as every A100."""
+    return visible_gpus().cards(), cpu_name()
 
 
-def prepare_node(context: Context, setups: dict[int, Setup]) -> dict[int, str]:
-    """Installs and downloads for these groups. Returns what went wrong, by group."""
+def check_on_node(context: Context, assignments: list[Assignment], asks_index: bool) -> list[Check]:
     context.enter()
-    problems = {}
-    for group, setup in setups.items():
+    return check_node(assignments, context.config, asks_index)
+
+
+def prepare_node(context: Context, assignments: list[Assignment]) -> dict[int, str]:
+    """Installs and downloads for those that the node can run. Returns what went wrong, by group."""
+    problems = problems_by_group(check_on_node(context, assignments, asks_index=False))
+    for launch in (assignment.launch for assignment in assignments):
+        if launch.group in problems:
+            continue
         try:
-            prepare(setup, context.config)
+            prepare(launch.setup, context.config)
         except (LaunchError, OSError) as error:
-            problems[group] = str(error)
-    prune_engines(context.config.prune, cache_dir_of(context.config))
+            problems[launch.group] = str(error)
+    prune_engines(context.config.prune, context.config.cache_path)
     return problems
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 
 from orchestrator.plan.records import Launch, Setup
+from orchestrator.worker.gpus import Card
 
 
 class Node(Struct, frozen=True):
@@ -16,6 +17,7 @@ class Node(Struct, frozen=True):
     gpus: int
     gpu_names: tuple[str, ...] = ("GPU",)
     cpu_name: str = "CPU"
+    cards: tuple[Card, ...] = ()
 
 
 def ask_of(gpus: int, gpu_type: str | None) -> str:
@@ -75,10 +77,10 @@ def _offers(node: Node, setup: Setup) -> Sequence[str]:
         return [node.cpu_name]
     if node.gpus < setup.gpus:
         return []
-    return [name for name in node.gpu_names if not setup.gpu_type or _is_a(name, setup.gpu_type)]
+    return [name for name in node.gpu_names if not setup.gpu_type or is_a(name, setup.gpu_type)]
 
 
-def _is_a(name: str, gpu_type: str) -> bool:
+def is_a(name: str, gpu_type: str) -> bool:
     """By whole words, so that l4 is no L40S. rtx4090 is two of them."""
     words = re.findall(r"[a-z0-9]+", name.lower())
     words += map(str.__add__, words[:-1], words[1:])

@@ -4,6 +4,7 @@ import math
 import time
 from collections import Counter
 
+from orchestrator.checks.records import Assignment
 from orchestrator.cluster.devices import Devices, Node
 from orchestrator.cluster.gpu_clock import GpuClock
 from orchestrator.cluster.job import Ended, Job
@@ -11,29 +12,16 @@ from orchestrator.cluster.placement import Placer, Slot
 from orchestrator.cluster.pool import Demand, Pool
 from orchestrator.cluster.progress import Progress
 from orchestrator.engines import engine_for
-from orchestrator.errors import Stopped, UsageError
+from orchestrator.errors import Stopped
 from orchestrator.plan.estimates import Estimates
 from orchestrator.plan.next_work import in_order
-from orchestrator.plan.records import PROFILE_REPEAT, Launch, Plan, Setup
+from orchestrator.plan.records import PROFILE_REPEAT, Launch, Plan
 from orchestrator.plan.splitting import split
-from orchestrator.redaction import Redactor
 from orchestrator.results.ledger import Ledger
 from orchestrator.results.records import Activity, Event, Identified, Occupied, Outcome, failures
 
 TICK_S, SAVE_CLOCK_EVERY_S = 1.0, 10
 PENDING_S = 300  # another job can take a slot between our look and our request
-
-
-def refuse_unplaceable(work: list[Launch], pool: Pool, devices: Devices, redactor: Redactor) -> None:
-    """Ray would wait for ever on a request that no node can meet."""
-    nodes = pool.nodes()
-    devices.choose(work, nodes)
-    for launch in [] if pool.can_grow else work:
-        if problem := devices.why_nowhere(launch, nodes):
-            advice = next(
-                iter(pool.unusable.values()), "use other hardware, or change tensor_parallel or gpu_type"
-            )
-            raise UsageError(redactor.text(f"{problem}; {advice}"))
 
 
 class Driver:
@@ -206,15 +194,15 @@ class Driver:
 
     def _start(self, launch: Launch, slot: Slot) -> None:
         job = Job(launch, slot, time.monotonic())
-        self._pool.start(job, self._setups_for)
+        self._pool.start(job, self._assignments_for)
         self._progress.started(job)
 
-    def _setups_for(self, node: Node) -> dict[int, Setup]:
-        return {
-            group.group: group.setup
+    def _assignments_for(self, node: Node) -> list[Assignment]:
+        return [
+            Assignment.of(group, self._devices.of(group.setup))
             for group in self._ledger.open_groups()
             if engine_for(group.setup.backend.kind).installable and self._devices.can_hold(node, group.setup)
-        }
+        ]
 
     def _fail_what_no_node_installs(self, nodes: list[Node]) -> None:
         unfit = self._pool.unfit

@@ -4,27 +4,36 @@ import gc
 import logging
 import math
 import os
+import signal
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
-from orchestrator.cluster.actor import Context, Worker, prepare_node, restore_environment, survey
+from orchestrator.checks.records import Assignment, Check
+from orchestrator.cluster.actor import (
+    Context,
+    Worker,
+    check_on_node,
+    prepare_node,
+    restore_environment,
+    survey,
+)
 from orchestrator.cluster.devices import Node
 from orchestrator.cluster.job import Ended, Job
 from orchestrator.cluster.placement import Slot, cores_for
 from orchestrator.cluster.private_ray import LOOPBACK_ONLY, NORMAL_PRIORITY, QUIET, private_head
 from orchestrator.config.schema import Config
 from orchestrator.errors import UsageError, one_line
-from orchestrator.plan.records import Setup
 from orchestrator.results.records import Event
+from orchestrator.worker.gpus import visible_gpus
 
 OBJECT_STORE_BYTES = 2**29  # Ray's default is 30% of the memory, and only results pass through it
-FIRST_SURVEY_S = 120
+FIRST_SURVEY_S, CHECK_S = 120, 300
 DEMAND_EVERY_S = 5
 Demand = tuple[int, str | None]  # GPUs, and their device or gpu_type if not any will do
 PACKAGE = Path(__file__).resolve().parent.parent
@@ -38,7 +47,7 @@ def open_pool(config: Config, sweep_id: str) -> Iterator["Pool"]:
             for_ray = stack.enter_context(private_head())
             options: dict[str, Any] = {
                 "address": "local",
-                "num_gpus": settings.gpus,
+                "num_gpus": len(visible_gpus()) if settings.gpus is None else settings.gpus,
                 "include_dashboard": False,
                 "object_store_memory": OBJECT_STORE_BYTES,
                 "_temp_dir": for_ray["HOME"],
@@ -66,6 +75,7 @@ def open_pool(config: Config, sweep_id: str) -> Iterator["Pool"]:
             raise UsageError(f"cannot reach Ray at {options['address']}: {one_line(error, 300)}") from None
         finally:
             restore_environment({"HOME": users["HOME"]} if settings.embedded else {})
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # Ray has put in a handler of its own
         # Ray gives actors a thread limit, and embedded ones our private HOME. Engines must get neither.
         restored = users if settings.embedded else {"OMP_NUM_THREADS": users["OMP_NUM_THREADS"]}
         pool = Pool(ray, Context(config, sweep_id, str(Path.cwd()), restored))
@@ -77,9 +87,9 @@ class Pool:
     def __init__(self, ray: Any, context: Context) -> None:
         self._ray, self._context = ray, context
         self._worker_class = ray.remote(max_concurrency=2)(Worker)
-        self._survey, self._prepare, self._nothing = (
-            ray.remote(num_cpus=0, max_retries=1)(task) for task in (survey, prepare_node, lambda: None)
-        )
+        as_task = ray.remote(num_cpus=0, max_retries=1)
+        self._survey, self._check = as_task(survey), as_task(check_on_node)
+        self._prepare, self._nothing = as_task(prepare_node), as_task(lambda: None)
         self._surveys: dict[str, Any] = {}
         self._nodes: dict[str, Node] = {}
         self._preparations: dict[str, Any] = {}  # by node; None once it is done
@@ -117,10 +127,11 @@ class Pool:
             found = alive[asked[answer]]
             name, resources = found["NodeManagerHostname"], found["Resources"]
             try:
-                gpu_names, cpu_name = self._ray.get(answer)
+                cards, cpu_name = self._ray.get(answer)
             except self._ray.exceptions.RayError as error:
                 self.unusable[asked[answer]] = f"node {name} cannot run this package: {_cause(error)}"
                 continue
+            gpu_names = tuple(dict.fromkeys(card.name for card in cards))
             rays_name = found["Labels"].get("ray.io/accelerator-type") or "GPU"
             self._rays_names |= dict.fromkeys(gpu_names or (rays_name,), rays_name)
             self._nodes[asked[answer]] = Node(
@@ -130,8 +141,29 @@ class Pool:
                 int(resources.get("GPU", 0)),
                 gpu_names or (rays_name,),
                 cpu_name,
+                tuple(cards),
             )
         return [node for node in self._nodes.values() if node.id in alive]
+
+    def check(self, by_node: Mapping[Node, list[Assignment]], asks_index: bool) -> dict[Node, list[Check]]:
+        tasks = {
+            node: self._check.options(scheduling_strategy=self._on(node.id)).remote(
+                self._context, assignments, asks_index
+            )
+            for node, assignments in by_node.items()
+            if assignments
+        }
+        deadline_s, answers = time.monotonic() + CHECK_S, {}
+        for node, task in tasks.items():
+            try:
+                answers[node] = self._ray.get(task, timeout=max(0, deadline_s - time.monotonic()))
+            except self._ray.exceptions.RayError as error:
+                groups = tuple(assignment.launch.group for assignment in by_node[node])
+                found = f"the node did not answer: {_cause(error)}"
+                answers[node] = [
+                    Check("node", found, "restart Ray there, or take it out of the cluster", groups)
+                ]
+        return answers
 
     def others_gpus(self, nodes: list[Node]) -> dict[str, int]:
         """For each node on which another job holds anything, its GPUs. Ray's figures lag by a moment."""
@@ -156,13 +188,13 @@ class Pool:
                 )
         return others
 
-    def start(self, job: Job, setups_for: Callable[[Node], dict[int, Setup]]) -> None:
+    def start(self, job: Job, assignments_for: Callable[[Node], list[Assignment]]) -> None:
         """A node first fetches all it may need: later, that would disturb a measurement or idle a GPU."""
         node = job.slot.node
         if node.id not in self._preparations:
-            setups = setups_for(node)
+            assignments = assignments_for(node)
             task = self._prepare.options(scheduling_strategy=self._on(node.id))
-            self._preparations[node.id] = task.remote(self._context, setups) if setups else None
+            self._preparations[node.id] = task.remote(self._context, assignments) if assignments else None
         self.jobs.append(job)
         if self._preparations[node.id] is None:
             self._run(job)

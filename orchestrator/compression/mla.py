@@ -53,7 +53,7 @@ class Mla(Method, frozen=True, kw_only=True):
         ):
             return "only a dense, unquantized model with full MHA or GQA attention has an MLA twin"
         if backend.kind == "sglang":
-            return None if on_gpu else "SGLang has no MLA on its CPU path"
+            return None
         if self.rank + self.rope_size not in VLLM_LATENT_SIZES:
             return f"vLLM takes the ranks {[size - self.rope_size for size in VLLM_LATENT_SIZES]}"
         return (

@@ -43,7 +43,9 @@ class TransMla(Method, frozen=True, kw_only=True):
 
     def served_model(self, model: Model) -> Model:
         checkpoint = self.checkpoint or model
-        return replace(model, path=checkpoint.path, config=checkpoint.config, imports=(TRANSMLA_IMPORT,))
+        return replace(
+            checkpoint, name=model.name, tensor_parallel=model.tensor_parallel, imports=(TRANSMLA_IMPORT,)
+        )
 
 
 METHOD = TransMla

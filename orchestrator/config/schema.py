@@ -1,5 +1,7 @@
 """What a config may contain. The defaults of a sweep are in conf/, not here."""
 
+from datetime import date
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
@@ -16,6 +18,10 @@ Ratio = Annotated[float, Meta(ge=0, lt=1)]
 Gpus = Annotated[int, Meta(ge=0, le=1024)]
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
 Price = Positive | dict[str, Positive] | None  # of a GPU-hour: for any GPU, or by gpu_type
+PythonVersion = Annotated[str, Meta(pattern=r"^3\.\d+$")]
+CheckName = Literal[
+    "driver", "toolkit", "glibc", "python", "engine", "disk", "shared_memory", "weights", "fit"
+]
 Scalar = str | int | float | bool
 
 
@@ -57,13 +63,16 @@ class ModelConfig(Section, frozen=True, kw_only=True):
     path: str
     config: dict[str, Any] | None = None
     tensor_parallel: Count = 1
+    base: str | None = None
 
 
 class BackendConfig(Section, frozen=True, kw_only=True):
     kind: str
     version: str | None = None
-    default_version: str | None = None
+    default_version: tuple[str, ...] | str | None = None
     python: str | None = None
+    python_versions: tuple[PythonVersion, ...] = ()
+    packages_as_of: date | None = None
     packages: tuple[str, ...] = ()
     excludes: tuple[str, ...] = ()
     overrides: tuple[str, ...] = ()
@@ -77,6 +86,11 @@ class BackendConfig(Section, frozen=True, kw_only=True):
     url: str | None = None
     served_model: str | None = None
     api_key_env: str | None = None
+
+    @property
+    def is_standard_build(self) -> bool:
+        """The engine's own release, from the package index."""
+        return self.packages[:1] == (f"{self.kind}=={{version}}",)
 
 
 class Quality(Section, frozen=True, kw_only=True):
@@ -136,6 +150,9 @@ class Config(Section, frozen=True, kw_only=True):
     dummy_weights: bool
     kv_budget: str | int | None
     assume_gpu: str | None
+    assume_cuda: Annotated[float, Meta(ge=1, lt=100)] | None
+    skip_checks: tuple[CheckName, ...]
+    stand_ins: dict[str, str]
     gpu_hour_price: Price
     quality: Quality
     compare: Compare
@@ -146,3 +163,7 @@ class Config(Section, frozen=True, kw_only=True):
     prune: Prune
     output_dir: str
     cache_dir: str
+
+    @property
+    def cache_path(self) -> Path:
+        return Path(self.cache_dir).expanduser().absolute()

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from orchestrator.config.schema import BackendConfig
+from orchestrator.engines.builds import Build
 from orchestrator.errors import UsageError
 from orchestrator.plan.kv_layout import Layout
 from orchestrator.plan.records import Hardware, Launch, Setup
@@ -59,6 +60,10 @@ class Engine:
     kv_size_args: tuple[str, ...] = ()
     context_reserve_tokens = 0
     stop_grace_s = 15.0
+    fatal_pattern = ""  # what it logs when it can serve no more, though it may not exit
+    builds: tuple[Build, ...] = ()
+    weight_saving_args: tuple[str, ...] = ()  # with one of these, the GPUs hold less than the checkpoint
+    cpu_shared_memory_bytes = 0
 
     def check(self, backend: BackendConfig, where: str) -> None:
         """Refuses settings that would be ignored, or that would make a result's labels untrue."""
@@ -99,6 +104,9 @@ class Engine:
     def with_context(self, backend: BackendConfig, context_tokens: int) -> BackendConfig:
         """The settings with that context length, unless they give one."""
         return backend
+
+    def packages(self, backend: BackendConfig) -> list[str]:
+        return [package.replace("{version}", backend.version or "") for package in backend.packages]
 
     def excludes(self, setup: Setup) -> tuple[str, ...]:
         return setup.backend.excludes

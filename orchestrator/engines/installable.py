@@ -3,7 +3,8 @@
 import json
 import math
 from collections.abc import Iterator
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar
 
 from msgspec.structs import replace
 
@@ -21,6 +22,7 @@ _OURS = {
     "kv_cache_dtype": "use grid.compression, so that the results are labelled with it",
     "config": "put the file's settings under args, so that they are planned for and recorded",
 }
+_SERVE_IT_YOURSELF = "start the deployment yourself, and measure it as a backend of kind `endpoint`"
 _DTYPE_NAMES = {"float8_e4m3fn": "fp8_e4m3", "float8_e5m2": "fp8_e5m2", "fp8": "fp8_e4m3"}
 
 
@@ -29,6 +31,8 @@ class InstallableEngine(Engine):
     fields: tuple[str, ...] = (
         "default_version",
         "python",
+        "python_versions",
+        "packages_as_of",
         "packages",
         "excludes",
         "overrides",
@@ -46,16 +50,30 @@ class InstallableEngine(Engine):
     max_sequences_args: tuple[str, ...]
     memory_share_arg: str
     negates_flags: bool  # `--no-flag` turns a flag off
+    # Arguments that can make it one part of a larger deployment, each with the values that do not.
+    whole_server_args: ClassVar[dict[str, tuple[str, ...]]] = {}
 
     def check(self, backend: BackendConfig, where: str) -> None:
         super().check(backend, where)
         for name in backend.args.keys() & _OURS.keys():
             raise UsageError(f"{where}.args.{name} is set by the orchestrator: {_OURS[name]}")
+        if argument := self.partial_server_arg(backend):
+            raise UsageError(
+                f"{where}.args.{argument} makes the engine one part of a larger deployment, where a launch "
+                f"is one whole server on one node; {_SERVE_IT_YOURSELF}"
+            )
         in_args = _count(backend, self.tensor_parallel_args)
         if in_args and backend.tensor_parallel not in (None, in_args):
             raise UsageError(
                 f"{where} has tensor_parallel {backend.tensor_parallel} but {in_args} in its args"
             )
+
+    def partial_server_arg(self, backend: BackendConfig) -> str | None:
+        for name, harmless in self.whole_server_args.items():
+            value = backend.args.get(name)
+            if value is not None and value is not False and str(value) not in harmless:
+                return name
+        return None
 
     def tensor_parallel(self, backend: BackendConfig) -> int | None:
         return _count(backend, self.tensor_parallel_args) or backend.tensor_parallel
@@ -104,6 +122,14 @@ class InstallableEngine(Engine):
             yield f"--{flag}"
             for item in value if isinstance(value, list) else [value]:
                 yield json.dumps(item) if isinstance(item, dict) else str(item)
+
+
+def declare_plugin(folder: str, group: str, module: str) -> None:
+    """With `folder` on its path, an engine calls the module's `register` in each of its processes."""
+    info = Path(folder, f"{module}-0.dist-info")
+    info.mkdir(exist_ok=True)
+    (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {module}\nVersion: 0\n")
+    (info / "entry_points.txt").write_text(f"[{group}]\n{module} = {module}:register\n")
 
 
 def _count(backend: BackendConfig, spellings: tuple[str, ...]) -> int | None:

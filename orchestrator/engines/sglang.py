@@ -1,12 +1,14 @@
 """SGLang. Without a GPU its standard wheel runs on plain PyTorch."""
 
+import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from orchestrator.config.schema import BackendConfig
 from orchestrator.engines.base import EngineFacts, EngineSample, GetJson, Series, Site
-from orchestrator.engines.installable import InstallableEngine, dtype_name, mean, total
+from orchestrator.engines.builds import Build, release_of
+from orchestrator.engines.installable import InstallableEngine, declare_plugin, dtype_name, mean, total
 from orchestrator.plan.records import Launch, Setup
 
 _CUDA_ONLY_PACKAGES = (
@@ -40,6 +42,28 @@ class Sglang(InstallableEngine):
     negates_flags = False
     context_reserve_tokens = 2  # closer to the context length, it silently shortens the output
     stop_grace_s = 0.0  # on SIGTERM it waits 5 s and then kills its own processes
+    fatal_pattern = r"\] \w+ hit an exception: Traceback"
+    builds = (
+        Build(since=(0, 4), cuda_major=12, glibc=(2, 28), needs_toolkit=True),
+        Build(since=(0, 5, 11), cuda_major=13, glibc=(2, 34), needs_toolkit=True),
+        Build(since=(1, 0), cuda_major=13, glibc=(2, 34)),  # nvcc is among its packages
+    )
+    weight_saving_args = (
+        "quantization",
+        "torchao_config",
+        "cpu_offload_gb",
+        "offload_group_size",
+        "kt_weight_path",
+        "json_model_override_args",
+    )
+    whole_server_args: ClassVar[dict[str, tuple[str, ...]]] = {
+        "nnodes": ("1",),
+        "node_rank": ("0",),
+        "disaggregation_mode": ("null",),
+        "encoder_only": (),
+        "encoder_urls": (),
+        "use_ray": (),  # its own Ray would take GPUs that ours has given to others
+    }
     metric_names = (
         "sglang:max_total_num_tokens",
         "sglang:token_usage",
@@ -64,16 +88,28 @@ class Sglang(InstallableEngine):
             return "SGLang takes kv_budget in tokens, and this model's have no one size; set kv_budget=null"
         return None
 
+    def packages(self, backend: BackendConfig) -> list[str]:
+        packages = super().packages(backend)
+        if () < release_of(backend.version or "") < (0, 5, 3):  # until then, the server was an extra
+            return [package.replace("sglang==", "sglang[srt]==") for package in packages]
+        return packages
+
     def excludes(self, setup: Setup) -> tuple[str, ...]:
         return setup.backend.excludes + (() if setup.gpus else _CUDA_ONLY_PACKAGES)
 
     def environment(self, setup: Setup, scratch_dir: str) -> dict[str, str]:
-        env = {}
+        # After a crash it would hold the GPUs for over a minute, to collect dumps that nobody has set up.
+        dumps = ("SGLANG_PYSPY_DUMP_BEFORE_CRASH", "SGLANG_CUDA_COREDUMP_BEFORE_CRASH")
+        env = {name: "0" for name in dumps if name not in setup.backend.env}
         if setup.gpus <= 1:
             # PyTorch's TCP rendezvous listens on every interface, and asks DNS who connected.
             env["SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE"] = f"file://{scratch_dir}/rendezvous"
         if not setup.gpus:
-            env |= {"SGLANG_USE_CPU_ENGINE": "1", "PYTHONPATH": str(Path(__file__).with_name("sglang_cpu"))}
+            path = [str(Path(__file__).with_name("sglang_cpu"))]
+            if setup.layout and setup.layout.is_mla:
+                declare_plugin(scratch_dir, "sglang.srt.plugins", "torch_native_mla")
+                path.append(scratch_dir)
+            env |= {"SGLANG_USE_CPU_ENGINE": "1", "PYTHONPATH": os.pathsep.join(path)}
         return env
 
     def profiler_environment(self, trace_dir: str) -> dict[str, str]:
@@ -85,6 +121,8 @@ class Sglang(InstallableEngine):
             "port": site.port,
             "served_model_name": site.served_model,
             "enable_metrics": True,
+            # Its own first request would race with ours, and a crash in it would be blamed on a cell.
+            "skip_server_warmup": True,
             "max_total_tokens": launch.setup.kv_capacity_tokens if launch.setup.kv_budget_bytes else None,
             **({} if launch.setup.gpus else _CPU_ARGS),
         }

@@ -3,11 +3,12 @@
 import math
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from orchestrator.config.schema import BackendConfig
 from orchestrator.engines.base import EngineFacts, EngineSample, GetJson, Series, Site
-from orchestrator.engines.installable import InstallableEngine, dtype_name, mean, total
+from orchestrator.engines.builds import Build, Release, release_of
+from orchestrator.engines.installable import InstallableEngine, declare_plugin, dtype_name, mean, total
 from orchestrator.errors import LaunchError
 from orchestrator.plan.records import Hardware, Launch, Setup
 
@@ -40,6 +41,35 @@ class Vllm(InstallableEngine):
     memory_share_arg = "gpu_memory_utilization"
     frees_windows = True
     negates_flags = True
+    fatal_pattern = (
+        r"ERROR [^\n]*\] (?:(?:EngineCore|WorkerProc) failed to start\.|EngineCore encountered a fatal error"
+        r"|EngineCore hit an exception)"
+    )
+    builds = (
+        Build(since=(0, 6), cuda_major=12, glibc=(2, 17), runs_on_blackwell=False),
+        Build(since=(0, 8), cuda_major=12, glibc=(2, 28), runs_on_blackwell=False),
+        Build(since=(0, 10, 2), cuda_major=12, glibc=(2, 28)),
+        Build(since=(0, 12), cuda_major=12, glibc=(2, 31)),
+        Build(since=(0, 20), cuda_major=13, glibc=(2, 35)),
+        Build(since=(0, 21), cuda_major=13, glibc=(2, 28)),
+        Build(since=(0, 22), cuda_major=13, glibc=(2, 31)),  # for the wheel of llguidance
+    )
+    weight_saving_args = ("quantization", "q", "cpu_offload_gb", "offload_group_size", "hf_overrides")
+    cpu_shared_memory_bytes = 2**28  # on a CPU even one worker is a process, fed through a ring buffer
+    whole_server_args: ClassVar[dict[str, tuple[str, ...]]] = {
+        "nnodes": ("1",),
+        "n": ("1",),
+        "node_rank": ("0",),
+        "headless": (),
+        "data_parallel_rank": (),
+        "data_parallel_start_rank": ("0",),
+        "data_parallel_external_lb": (),
+        "data_parallel_hybrid_lb": (),
+        "mm_encoder_only": (),
+        # Its own Ray would take GPUs that ours has given to others.
+        "distributed_executor_backend": ("mp", "uni"),
+        "data_parallel_backend": ("mp",),
+    }
     metric_names = (
         "vllm:cache_config_info",
         "vllm:kv_cache_usage_perc",
@@ -52,8 +82,18 @@ class Vllm(InstallableEngine):
         "vllm:request_queue_time_seconds_count",
     )
 
+    def partial_server_arg(self, backend: BackendConfig) -> str | None:
+        args = backend.args
+        for name, value in args.items():
+            if name.startswith("kv_transfer_config") and re.search("kv_producer|kv_consumer", str(value)):
+                return name
+        replicas = args.get("data_parallel_size") or args.get("dp") or 1
+        if str(args.get("data_parallel_size_local", replicas)) != str(replicas):
+            return "data_parallel_size_local"
+        return super().partial_server_arg(backend)
+
     def why_not_runnable(self, backend: BackendConfig, on_gpu: bool) -> str | None:
-        if not on_gpu and backend.version and "vllm=={version}" in backend.packages:
+        if not on_gpu and backend.version and backend.is_standard_build:
             return (
                 "needs a GPU with vLLM's standard wheel; use sglang, or name a CPU build in `python` or "
                 "`packages`"
@@ -72,12 +112,7 @@ class Vllm(InstallableEngine):
         """A model's imports go in as a plugin, since vLLM loads those in every one of its processes."""
         if not setup.model.imports:
             return {}
-        info = Path(scratch_dir, "model_imports-0.dist-info")
-        info.mkdir()
-        (info / "METADATA").write_text("Metadata-Version: 2.1\nName: model-imports\nVersion: 0\n")
-        (info / "entry_points.txt").write_text(
-            "[vllm.general_plugins]\nmodel_imports = model_imports:register\n"
-        )
+        declare_plugin(scratch_dir, "vllm.general_plugins", "model_imports")
         body = "".join(f"    import {module}\n" for module in setup.model.imports)
         Path(scratch_dir, "model_imports.py").write_text(f"def register():\n{body}")
         return {"PYTHONPATH": scratch_dir}
@@ -85,7 +120,7 @@ class Vllm(InstallableEngine):
     def profiler_environment(self, trace_dir: str) -> dict[str, str]:
         return {"VLLM_TORCH_PROFILER_DIR": trace_dir}  # before 0.13
 
-    def own_args(self, setup: Setup, release: tuple[int, ...]) -> dict[str, Any]:
+    def own_args(self, setup: Setup, release: Release) -> dict[str, Any]:
         if not (setup.kv_budget_bytes and release and release < (0, 11)):
             return {"kv_cache_memory_bytes": setup.kv_budget_bytes}
         if not (setup.layout and setup.layout.is_uniform and setup.kv_capacity_tokens):
@@ -100,7 +135,7 @@ class Vllm(InstallableEngine):
 
     def command(self, launch: Launch, site: Site) -> list[str]:
         # `serve` came with 0.8 and needs a package named vllm; the older entry point goes in 0.37.
-        release = tuple(map(int, re.findall(r"\d+", site.packages.get("vllm", ""))[:2]))
+        release = release_of(site.packages.get("vllm", ""))
         module, before_model = (
             ("cli.main", "serve") if release >= (0, 8) else ("openai.api_server", "--model")
         )

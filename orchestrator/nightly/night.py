@@ -12,13 +12,10 @@ from orchestrator.cli.planning import plan_for, refuse_unrunnable
 from orchestrator.cli.sweep import run_sweep
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.compose import narrowed_to, override
-from orchestrator.config.schema import BackendConfig, Config
-from orchestrator.engines import engine_for
+from orchestrator.config.schema import Config
 from orchestrator.errors import EXIT_INCOMPLETE, EXIT_INTERRUPTED, EXIT_REGRESSION, Stopped, UsageError
 from orchestrator.nightly.suspects import label_with_version, suspects, unwatched
-from orchestrator.plan.backends import backend_settings
-from orchestrator.plan.records import Setup
-from orchestrator.plan.sources import newest_installable, newest_release
+from orchestrator.nightly.versions import newest_versions, versioned_backend
 from orchestrator.redaction import REDACTED
 from orchestrator.report.summary import troubles
 from orchestrator.report.verdicts import as_markdown
@@ -52,7 +49,10 @@ class Night:
         """The summary in Markdown, and the exit code."""
         accepted = self._tracker.baseline(self._config.name)
         baseline = accepted and self._tracker.results(accepted)
-        tonight = self._sweep(self._newest_versions() + self._pruning(baseline or Stored([])))
+        newest = newest_versions(self._plan, self._catalog)
+        for note in newest.notes:
+            self._tell(note)
+        tonight = self._sweep(newest.overrides + self._pruning(baseline or Stored([])))
         stored, sweep_id = tonight.stored, tonight.journal.sweep_id
         backends = ", ".join(dict.fromkeys(map(label_with_version, stored.cells)))
         ok = sum(row["status"] == "ok" for row in stored.cells)
@@ -75,35 +75,11 @@ class Night:
         title = f"## Nightly {escaped(self._config.name)}: {_HEADLINES[code]}"
         return self._redactor.text("\n\n".join([title, *self._paragraphs]) + "\n"), code
 
-    def _newest_versions(self) -> list[str]:
-        plan = self._plan
-        setups = {cell.setup.backend_name: cell.setup for cell in plan.cells}
-        pinned = {label: self._pinned(label, setup) for label, setup in setups.items()}
-        base = plan.config.compare.base
-        return [
-            override("grid.backend", list(pinned.values())),
-            override("compare.base", pinned.get(base or "", base)),
-        ]
-
-    def _pinned(self, label: str, setup: Setup) -> str:
-        """With the version in it, so that a later night can launch this one again."""
-        if "@" in label or not (backend := self._if_versioned(label)):
-            return label
-        if backend.version or not backend.packages:
-            return f"{label}@{backend.version}" if backend.version else label
-        failure = f"cannot find the newest release of backend '{label}'; name one, as {label}@VERSION"
-        version = newest_installable(backend, engine_for(backend.kind).excludes(setup), failure)
-        if (newest := newest_release(backend, failure)) != version:
-            self._tell(
-                f"{label} {newest} is out, but its dependencies cannot be had here, so {version} runs."
-            )
-        return f"{label}@{version}"
-
     def _pruning(self, baseline: Stored) -> list[str]:
-        """The baseline's environments stay: built again, they would get today's dependencies."""
+        """The baseline's environments stay: a check needs them, perhaps on a node without a network."""
         keep = set(self._config.prune.keep)
         for name, _, version in {label_with_version(row).partition("@") for row in baseline.cells}:
-            if backend := self._if_versioned(name):
+            if backend := versioned_backend(name, self._config, self._catalog):
                 keep.add(f"{backend.kind}@{version}")
         days = self._config.prune.after_days or PRUNE_AFTER_DAYS
         return [override("prune.after_days", days), override("prune.keep", sorted(keep))]
@@ -124,7 +100,12 @@ class Night:
         bases, news = [pair.base for pair in pairs if pair.base], [pair.new for pair in pairs if pair.new]
         old, new = label_with_version(bases[0]), news[0]["backend"]
         name, _, version = old.partition("@")
-        in_turn = bool(old != new and version and REDACTED not in version and self._if_versioned(name))
+        in_turn = bool(
+            old != new
+            and version
+            and REDACTED not in version
+            and versioned_backend(name, self._config, self._catalog)
+        )
         overrides = [
             *narrowed_to(self._config, news),
             override("name", CONFIRM_PREFIX + self._config.name),
@@ -157,17 +138,9 @@ class Night:
                 "Both versions are now worse than the baseline, so the machine or the settings have changed."
             )
 
-    def _if_versioned(self, name: str) -> BackendConfig | None:
-        """Its settings, if `name@VERSION` runs that version."""
-        if name not in (*self._catalog.files("backend"), *self._config.backends):
-            return None
-        backend = backend_settings(name, self._config, self._catalog)
-        installs = backend.packages and not backend.python
-        return backend if installs or "{version}" in repr([backend.command, backend.env]) else None
-
     def _sweep(self, overrides: list[str]) -> Ending:
         overrides = [*self._overrides, *overrides]
-        plan = plan_for(overrides, self._catalog)
+        plan = plan_for(overrides, self._catalog, self._plan.hardware)
         refuse_unrunnable(plan)
         return run_sweep(plan, overrides, self._catalog, self._began_s)
 

@@ -10,6 +10,7 @@ from orchestrator.config.catalog import Catalog
 from orchestrator.config.check import checked
 from orchestrator.config.schema import BackendConfig, Config
 from orchestrator.engines import engine_for
+from orchestrator.engines.builds import Release, first_past_driver, release_of
 from orchestrator.errors import UsageError, unknown
 from orchestrator.plan.sources import with_source
 
@@ -36,8 +37,11 @@ def backend_settings(name: str, config: Config, catalog: Catalog) -> BackendConf
     return checked({**merged, "kind": kind}, BackendConfig)
 
 
-def resolve_backend(label: str, config: Config, catalog: Catalog) -> BackendConfig:
-    """An engine with neither `version` nor `python` afterwards runs in the worker's own environment."""
+def resolve_backend(label: str, config: Config, catalog: Catalog, cuda: Release | None) -> BackendConfig:
+    """An engine with neither `version` nor `python` afterwards runs in the worker's own environment.
+
+    `cuda` is the newest version that the driver supports, if that is known.
+    """
     name, at, version = label.partition("@")
     backend = backend_settings(name, config, catalog)
     engine = engine_for(backend.kind)
@@ -51,7 +55,8 @@ def resolve_backend(label: str, config: Config, catalog: Catalog) -> BackendConf
     if not engine.installable:
         return backend
     if backend.python:
-        if backend.overrides:
+        # A build of one's own, with the overrides that it needs, is replaced as a whole.
+        if backend.overrides and backend.is_standard_build:
             raise UsageError(
                 f"backend '{label}': `overrides` cannot change an existing environment; give a version"
             )
@@ -62,7 +67,18 @@ def resolve_backend(label: str, config: Config, catalog: Catalog) -> BackendConf
         return replace(backend, python=str(python))
     if not engine.builds_environment or (backend.version is None and _installed_here(backend)):
         return backend
-    return with_source(backend, label)
+    return with_source(replace(backend, default_version=_default_version(backend, cuda)), label)
+
+
+def _default_version(backend: BackendConfig, cuda: Release | None) -> str | None:
+    """The first that the driver can run. If none can, the check of the machine says so."""
+    if not isinstance(backend.default_version, tuple):
+        return backend.default_version
+    too_new = None if backend.gpus == 0 else first_past_driver(engine_for(backend.kind).builds, cuda)
+    suitable = (
+        version for version in backend.default_version if not too_new or release_of(version) < too_new
+    )
+    return next(suitable, next(reversed(backend.default_version), None))
 
 
 def _argument_name(key: str) -> str:
@@ -71,5 +87,5 @@ def _argument_name(key: str) -> str:
 
 
 def _installed_here(backend: BackendConfig) -> bool:
-    default_packages = backend.packages == (f"{backend.kind}=={{version}}",) and not backend.overrides
+    default_packages = backend.is_standard_build and len(backend.packages) == 1 and not backend.overrides
     return default_packages and any(True for _ in metadata.distributions(name=backend.kind))

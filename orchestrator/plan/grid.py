@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Container
 from functools import cache
 from itertools import product
 from typing import Any
@@ -32,13 +33,14 @@ def make_plan(config: Config, catalog: Catalog, hardware: Hardware) -> Plan:
     loads = expand_loads(config, {axis: values for axis, values in axes.items() if axis not in ENGINE_AXES})
     find_model = cache(lambda name: resolve_model(name, config, catalog))
     methods = Methods(catalog, find_model)
-    backends = {str(label): resolve_backend(str(label), config, catalog) for label in axes["backend"]}
+    labels = map(str, axes["backend"])
+    backends = {label: resolve_backend(label, config, catalog, hardware.cuda) for label in labels}
     models = [find_model(str(name)) for name in axes["model"]]
     # An entry that the grid does not use may be a misspelling of one that it does.
     for name in config.backends:
         backend_settings(name, config, catalog)
     for name in config.models.keys() - {model.name for model in models}:
-        if "path" not in config.models[name] and name not in catalog.files("model"):
+        if not config.models[name].keys() & {"path", "base"} and name not in catalog.files("model"):
             raise unknown("model under `models`:", name, catalog.files("model"))
 
     bases = bases_of(backends, config.compare.base)
@@ -71,6 +73,24 @@ def make_plan(config: Config, catalog: Catalog, hardware: Hardware) -> Plan:
         cells[index] = replace(cells[index], looks=looks, probed=probed)
     repeats = 1 if config.launches == "auto" else config.launches
     return Plan(config, hardware, tuple(cells), _groups(config, cells, bases), repeats, pairs, unlike, looks)
+
+
+def only_cells(plan: Plan, kept: Container[int], why_not_others: str) -> Plan:
+    """The plan with all other cells skipped."""
+    cells = tuple(
+        cell if cell.index in kept else replace(cell, skip_reason=cell.skip_reason or why_not_others)
+        for cell in plan.cells
+    )
+    groups = [
+        replace(group, cells=tuple(cell for cell in group.cells if cell.index in kept))
+        for group in plan.groups
+    ]
+    return replace(
+        plan,
+        cells=cells,
+        groups=tuple(group for group in groups if group.cells),
+        pairs=tuple(pair for pair in plan.pairs if all(index in kept for index in pair)),
+    )
 
 
 def _cells(

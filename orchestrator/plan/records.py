@@ -19,6 +19,7 @@ class Hardware(Struct, frozen=True):
     has_gpu: bool
     gpu_memory_bytes: int | None = None
     gpu_name: str = ""
+    cuda: tuple[int, ...] | None = None  # the newest version that the driver supports
 
 
 class Setup(Struct, frozen=True, kw_only=True):
@@ -37,6 +38,7 @@ class Setup(Struct, frozen=True, kw_only=True):
     kv_capacity_tokens: int | None  # by arithmetic, for the budget or else the GPU
     max_sequences: int | None
     gpu_type: str | None  # as the grid asks for it
+    stands_in_for: str | None = None  # at a sweep's CPU size, the engine that the full size has
 
 
 class KvFit(Struct, frozen=True, kw_only=True):
@@ -120,6 +122,7 @@ class Launch(Struct, frozen=True):
     context_tokens: int
     cells: tuple[Cell, ...]
     has_rival: bool  # its family has another group
+    is_trial: bool = False  # it ends once the engine has answered a request
 
     @property
     def name(self) -> str:

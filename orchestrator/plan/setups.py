@@ -66,8 +66,7 @@ def build_setup(
     sized_by_hand = set(engine.kv_size_args) & set(backend.args)
     if budget_bytes and sized_by_hand:
         raise UsageError(f"backend '{name}' sets {sized_by_hand.pop()}; remove it or set kv_budget=null")
-    known_gpu = gpu_type if gpu_type in MEMORY_GIB else config.assume_gpu
-    gpu = Hardware(True, gpu_memory_bytes(known_gpu), known_gpu) if known_gpu else hardware
+    gpu = _gpu_to_plan_for(gpu_type, config.assume_gpu, hardware)
     memory_bytes = gpu.gpu_memory_bytes
     cache_bytes = budget_bytes = budget_bytes if engine.installable else None
     if not budget_bytes and memory_bytes and layout and not sized_by_hand:
@@ -77,14 +76,14 @@ def build_setup(
     capacity_tokens = None
     if layout and cache_bytes is not None and engine.gpus_needed(backend, tensor_parallel) == tensor_parallel:
         capacity_tokens = int(cache_bytes // engine.bytes_per_token(model, layout, tensor_parallel))
+    wants_dummy = config.dummy_weights or backend.args.get("load_format") == "dummy"
     return Setup(
         model=model,
         backend_name=name,
         backend=backend,
         kv_name=choice.name if args or model is not source else UNCOMPRESSED,
         compression_args=args,
-        dummy_weights=engine.installable
-        and (dummy or config.dummy_weights or backend.args.get("load_format") == "dummy"),
+        dummy_weights=engine.installable and (dummy or wants_dummy or model.is_derived),
         tensor_parallel=tensor_parallel,
         gpus=gpus,
         layout=layout,
@@ -92,4 +91,14 @@ def build_setup(
         kv_capacity_tokens=capacity_tokens,
         max_sequences=engine.max_sequences(backend, gpu),
         gpu_type=gpu_type,
+        stands_in_for=config.stand_ins.get(name),
     )
+
+
+def _gpu_to_plan_for(gpu_type: str | None, assumed: str | None, hardware: Hardware) -> Hardware:
+    """The card that is there outranks one that is only assumed."""
+    if gpu_type and gpu_type in MEMORY_GIB:
+        return Hardware(True, gpu_memory_bytes(gpu_type), gpu_type)
+    if assumed and not hardware.gpu_memory_bytes:
+        return Hardware(True, gpu_memory_bytes(assumed), assumed)
+    return hardware

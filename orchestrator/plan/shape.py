@@ -14,6 +14,19 @@ class Model(Struct, frozen=True):
     config: Shape
     tensor_parallel: int
     imports: tuple[str, ...] = ()  # modules that teach vLLM this architecture
+    config_changes: Shape = {}  # the part of `config` that the sweep sets, and the checkpoint may lack
+    is_derived: bool = False  # from another model, whose weights do not fit it
+
+
+def with_changes(config: Shape, changes: Shape) -> Shape:
+    """The configs of a multimodal model's parts change key by key. A null quantization_config is none."""
+    changed = config | changes
+    for part in ("text_config", "vision_config"):
+        if isinstance(config.get(part), dict) and isinstance(changes.get(part), dict):
+            changed[part] = config[part] | changes[part]
+    if changes.get("quantization_config", {}) is None:
+        del changed["quantization_config"]
+    return changed
 
 
 def text_shape(config: Shape) -> Shape:
@@ -38,7 +51,7 @@ def context_tokens(config: Shape) -> int | None:
 def weight_bytes(config: Shape) -> float | None:
     """Of a Llama-like or DeepSeek-like language model, to about a percent."""
     shape = text_shape(config)
-    quantization = config.get("quantization_config") or {}
+    quantization = shape.get("quantization_config") or {}
     bits = (
         8 if quantization.get("quant_method") == "fp8" else quantization.get("bits") if quantization else 16
     )

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from orchestrator.plan.records import Cell, KvFit, Plan
+from orchestrator.plan.records import Cell, KvFit, Plan, Setup
 from orchestrator.redaction import Redactor
 
 FORMAT_VERSION = 1  # of the journal and of the MLflow runs
@@ -136,8 +136,16 @@ def planned_row(cell: Cell) -> Row:
         "compression_kind": cell.method.kind,
         "status": "skipped" if cell.skip_reason else "planned",
         "reason": cell.skip_reason,
+        "note": stand_in_note(cell.setup),
         **msgspec.structs.asdict(cell.kv),
     }
+
+
+def stand_in_note(setup: Setup) -> str | None:
+    if not setup.stands_in_for:
+        return None
+    engine = " ".join(filter(None, [setup.backend.kind, setup.backend.version]))
+    return f"{engine} stands in for {setup.stands_in_for}"
 
 
 def title_of(field: str) -> str:

@@ -12,7 +12,7 @@ from orchestrator.results.fields import planned_row, redactor_for, shown_setting
 from orchestrator.results.journal import Header, Invocation
 
 # These change no measurement.
-OPERATIONAL = ("gpu_hour_price", "ray", "timeouts", "prune", "output_dir", "cache_dir")
+OPERATIONAL = ("gpu_hour_price", "ray", "timeouts", "prune", "skip_checks", "output_dir", "cache_dir")
 
 
 def header_of(plan: Plan, sweep_id: str, overrides: list[str], catalog: Catalog) -> Header:
@@ -48,10 +48,22 @@ def changes(stored: Header, now: Header) -> Iterator[str]:
         if key not in OPERATIONAL:
             yield from _differences(key, stored.config[key], now.config.get(key))
     if stored.setups is not None:
-        yield from _differences("launch", stored.setups, now.setups)
+        yield from _differences("launch", _settled(stored.setups), _settled(now.setups or {}, stored.setups))
     for index, (before, after) in enumerate(zip(stored.cells, now.cells, strict=False)):
         for key in ("status", "backend_version", "compression_method", "file_digest", "gpus"):
             yield from _differences(f"cell {index}: {key}", before[key], after[key])
+
+
+def _settled(setups: dict[str, Any], stored: dict[str, Any] | None = None) -> dict[str, Any]:
+    """Without the defaults that a version was chosen from, and without fields that `stored` does not have."""
+    settled = {}
+    for name, setup in setups.items():
+        known = (stored or setups).get(name, setup)
+        settled[name] = setup | {
+            part: {key: setup[part].get(key) for key in known[part] if key != "default_version"}
+            for part in ("model", "backend")
+        }
+    return settled
 
 
 def _differences(where: str, before: Any, after: Any) -> Iterator[str]:

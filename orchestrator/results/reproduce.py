@@ -7,7 +7,7 @@ import msgspec
 import yaml
 from msgspec.structs import replace
 
-from orchestrator.config.schema import BackendConfig, Config, ModelConfig
+from orchestrator.config.schema import BackendConfig, Config
 from orchestrator.engines import engine_for
 from orchestrator.plan.records import Cell
 from orchestrator.redaction import REDACTED, Redactor
@@ -19,6 +19,7 @@ def reproduce_script(cell: Cell, config: Config, context_tokens: int, redactor: 
     # The context length came from the longest cell of the launch.
     backend = engine_for(setup.backend.kind).with_context(setup.backend, context_tokens)
     backend = replace(backend, default_version=None)
+    stand_ins = {backend_name: setup.stands_in_for} if setup.stands_in_for else {}
     unset = msgspec.to_builtins(BackendConfig(kind=""))
     sweep = {
         "name": config.name,
@@ -28,11 +29,12 @@ def reproduce_script(cell: Cell, config: Config, context_tokens: int, redactor: 
             "compression": [cell.axes["compression"]],
         },
         "models": {
-            setup.model.name: {key: getattr(cell.model, key) for key in ModelConfig.__struct_fields__}
+            setup.model.name: {key: getattr(cell.model, key) for key in ("path", "config", "tensor_parallel")}
         },
         "backends": {backend_name: {k: v for k, v in msgspec.to_builtins(backend).items() if v != unset[k]}},
         "workload": msgspec.to_builtins(cell.workload),
         **{name: getattr(config, name) for name in ("rounds", "launches", "seed", "kv_budget")},
+        "stand_ins": stand_ins,
         "dummy_weights": setup.dummy_weights,
         "quality": msgspec.to_builtins(replace(config.quality, probe=cell.probed)),
         "timeouts": msgspec.to_builtins(config.timeouts),

@@ -42,6 +42,7 @@ def summarize(cell: Cell, measurements: Sequence[Measurement], all_requests: pa.
     startups_s = _per_launch(measurements).get("startup_s") or [
         m.facts.startup_s for m in measurements if m.facts.startup_s
     ]
+    first_note = next((m.note for m in measurements if m.note), None)
     row |= {
         "completed": completed,
         "failed": len(requests) - completed,
@@ -55,7 +56,7 @@ def summarize(cell: Cell, measurements: Sequence[Measurement], all_requests: pa.
         "gpu_idle_s": max((m.gpu_idle_s for m in measurements if m.gpu_idle_s is not None), default=None),
         "mean_queue_ms": fmean(queues_ms) if queues_ms else None,
         "prompt_format": worst.prompt_format,
-        "note": next((m.note for m in measurements if m.note), None),
+        "note": "; ".join(filter(None, [row["note"], first_note])) or None,
         "mean_input_tokens": pc.mean(requests["input_tokens"]).as_py(),
         "mean_output_tokens": pc.mean(requests["output_tokens"]).as_py(),
         "mean_dispatch_lag_ms": pc.mean(requests["dispatch_lag_ms"]).as_py(),

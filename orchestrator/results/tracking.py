@@ -1,7 +1,6 @@
 """Writes sweeps to MLflow and reads them back. The only module that imports MLflow, which takes seconds."""
 
 import logging
-import os
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,6 +12,11 @@ import msgspec
 from filelock import FileLock
 from msgspec.structs import replace
 
+from orchestrator.errors import UsageError, one_line, unknown
+from orchestrator.redaction import Redactor
+from orchestrator.results import run_format
+from orchestrator.results.fields import FORMAT_VERSION, Row, blank_row
+from orchestrator.results.records import Sample, Stored
 from orchestrator.results.store import (
     EXPERIMENT,
     PRIVATE_MLFLOW,
@@ -21,22 +25,13 @@ from orchestrator.results.store import (
     is_side_sweep,
     refuse_misplaced_artifacts,
 )
+from orchestrator.variables import variables_set
 
-os.environ.update(PRIVATE_MLFLOW)  # MLflow reads these when it is imported
-# It would repeat a request for minutes, even one that creates a run. The publisher tries again by itself.
-os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
-os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "60")
-
-from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, Run, RunTag
-from mlflow.exceptions import MlflowException
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
-
-from orchestrator.errors import UsageError, one_line, unknown
-from orchestrator.redaction import Redactor
-from orchestrator.results import run_format
-from orchestrator.results.fields import FORMAT_VERSION, Row, blank_row
-from orchestrator.results.records import Sample, Stored
+with variables_set(PRIVATE_MLFLOW):  # MLflow starts its telemetry, or not, when it is imported
+    from mlflow import MlflowClient
+    from mlflow.entities import Metric, Param, Run, RunTag
+    from mlflow.exceptions import MlflowException
+    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 RESULTS_FILE, RESULTS_TAG = "results.json", "orchestrator.results"
 PAGE_RUNS = 1000
@@ -54,8 +49,9 @@ class Tracker:
         self._uri = store.uri
         self._artifact_uris: dict[str, str] = {}  # of new runs, which saves asking
         self._results_uris: dict[str, str] = {}
-        logging.getLogger("mlflow").setLevel(logging.WARNING)
-        logging.getLogger("alembic").setLevel(logging.WARNING)
+        if create:  # or they would tell of every table that they make
+            logging.getLogger("mlflow").setLevel(logging.WARNING)
+            logging.getLogger("alembic").setLevel(logging.WARNING)
         try:
             if store.database:
                 with FileLock(f"{store.database}.lock"):  # two first sweeps would both create the tables
@@ -70,14 +66,19 @@ class Tracker:
     def _open(self, store: Store, create: bool) -> None:
         self._client = MlflowClient(store.uri)
         found = self._client.get_experiment_by_name(EXPERIMENT)
-        if found and found.lifecycle_stage != "active" and create:
-            raise UsageError(
-                f"its experiment '{EXPERIMENT}' was deleted; restore it with `mlflow experiments restore`"
-            )
+        self._is_deleted = bool(found and found.lifecycle_stage != "active")
+        if create:
+            self.refuse_if_deleted()
         self._experiment: str = found.experiment_id if found else ""
         if create and not found:
             tags = {"mlflow.experimentKind": "custom_model_development"}  # opens on runs, not on traces
             self._experiment = self._client.create_experiment(EXPERIMENT, store.artifact_root, tags)
+
+    def refuse_if_deleted(self) -> None:
+        if self._is_deleted:
+            raise UsageError(
+                f"its experiment '{EXPERIMENT}' was deleted; restore it with `mlflow experiments restore`"
+            )
 
     def start_sweep(
         self,

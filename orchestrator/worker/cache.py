@@ -16,13 +16,12 @@ from filelock import FileLock
 MARKER = ".complete"
 
 
-def built_once(parent: Path, label: str, recipe: Any, build: Callable[[Path], None]) -> Path:
+def built_once(parent: Path, label: str, recipe: Any, build: Callable[[Path], object]) -> Path:
     """The folder that `build` fills for this recipe. Others wait for it; a half-built one is redone.
 
-    It is built in place and marked last, since a virtual environment cannot be renamed.
+    It is built in place, and marked last.
     """
-    digest = hashlib.sha256(msgspec.json.encode(recipe, order="sorted")).hexdigest()[:12]
-    folder = parent / f"{_plain(label)}-{digest}"
+    folder = folder_for(parent, label, recipe)
     marker = folder / MARKER
     parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
@@ -36,6 +35,16 @@ def built_once(parent: Path, label: str, recipe: Any, build: Callable[[Path], No
                 raise
         marker.touch()  # its time is that of the last use
     return folder
+
+
+def find_built(parent: Path, label: str, recipe: Any) -> Path | None:
+    folder = folder_for(parent, label, recipe)
+    return folder if (folder / MARKER).exists() else None
+
+
+def folder_for(parent: Path, label: str, recipe: Any) -> Path:
+    digest = hashlib.sha256(msgspec.json.encode(recipe, order="sorted")).hexdigest()[:12]
+    return parent / f"{_plain(label)}-{digest}"
 
 
 @contextmanager

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from orchestrator.load.prompts import FIRST_WORD
-from orchestrator.load.words import WORDS
+from orchestrator.worker.dummy_tokenizer import BEGIN, END, UNKNOWN, dummy_tokenizer
 
 _CHAT_TEMPLATE = "{% for message in messages %}{{ message['content'] }}{% endfor %}"
 _QWEN_VISION_TOKENS = {
@@ -15,35 +14,22 @@ _QWEN_VISION_TOKENS = {
 
 
 def dummy_files(config: dict[str, Any], vocab_size: int) -> dict[str, Any]:
-    """File name -> JSON content. Every id has a word, so that any output decodes to text."""
-    special = {config[key]: token for key, token in _QWEN_VISION_TOKENS.items() if key in config}
-    special |= {0: "<unk>", 1: "<s>", 2: "</s>"}
-    words = {number: f"t{number}" for number in range(vocab_size)}
-    words |= dict(enumerate([FIRST_WORD, *WORDS], start=3)) | special  # or else all text would be <unk>
-    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    """File name -> JSON content."""
+    special_tokens = {config[key]: token for key, token in _QWEN_VISION_TOKENS.items() if key in config}
     files = {
         "config.json": config,
-        "tokenizer.json": {
-            "version": "1.0",
-            "added_tokens": [
-                {"id": n, "content": token, "special": True, **flags} for n, token in special.items()
-            ],
-            "pre_tokenizer": {"type": "WhitespaceSplit"},
-            "model": {
-                "type": "WordLevel",
-                "vocab": {word: n for n, word in words.items()},
-                "unk_token": "<unk>",
-            },
-        },
+        "tokenizer.json": dummy_tokenizer(vocab_size, special_tokens),
         "tokenizer_config.json": {
             "tokenizer_class": "PreTrainedTokenizerFast",
-            "unk_token": "<unk>",
-            "bos_token": "<s>",
-            "eos_token": "</s>",
+            "unk_token": UNKNOWN,
+            "pad_token": UNKNOWN,
+            "bos_token": BEGIN,
+            "eos_token": END,
             "chat_template": _CHAT_TEMPLATE,
         },
     }
     if config.get("model_type") == "qwen2_5_vl":
+        files["tokenizer_config.json"]["tokenizer_class"] = "Qwen2Tokenizer"  # its processor takes no other
         files["preprocessor_config.json"] = {
             "image_processor_type": "Qwen2VLImageProcessor",
             "processor_class": "Qwen2_5_VLProcessor",

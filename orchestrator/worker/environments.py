@@ -1,7 +1,6 @@
 """Finds or builds the Python environment of an engine."""
 
 import json
-import os
 import platform
 import shutil
 import subprocess
@@ -10,15 +9,15 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from uv import find_uv_bin
+from filelock import FileLock
 
 from orchestrator.config.schema import Prune
 from orchestrator.engines import engine_for
 from orchestrator.errors import LaunchError, one_line
 from orchestrator.plan.records import Setup
-from orchestrator.plan.sources import resolver_options
-from orchestrator.worker.cache import built_once, in_use, prune
-from orchestrator.worker.process import GuardedProcess
+from orchestrator.worker.cache import built_once, find_built, in_use, prune
+from orchestrator.worker.installer import VENV, install, link_interpreter
+from orchestrator.worker.interpreters import ensure_interpreter, version_of
 
 ENVS, COMPILED = "envs", "compiled"
 # The first of two copies on the path is the one that gets imported.
@@ -38,27 +37,44 @@ def ensure_python(setup: Setup, cache_dir: Path) -> str:
         return found
     if not backend.version:
         return sys.executable
-    packages = [package.replace("{version}", backend.version) for package in backend.packages]
-    excludes = sorted(engine_for(backend.kind).excludes(setup))
+    packages, excludes = _requirements(setup)
+    folder = built_once(
+        cache_dir / ENVS,
+        _label(setup),
+        _recipe(setup),
+        lambda folder: install(backend, packages, excludes, folder, cache_dir),
+    )
+    python, version = folder / VENV / "bin/python", built_for(folder)
+    if version_of(python) != version:  # the folder comes from another path, or another machine
+        with FileLock(f"{folder}.lock"):
+            link_interpreter(folder, ensure_interpreter([version], cache_dir))
+    return str(python)
 
-    def build(folder: Path) -> None:
-        _uv(folder, {}, "venv", "--no-project", "--python", sys.executable, "venv")
-        options = ["--python", "venv", "--compile-bytecode", *resolver_options(backend, excludes, folder)]
-        _uv(folder, backend.build_env, "pip", "install", *options, "--", *packages)
 
+def cached_environment(setup: Setup, cache_dir: Path) -> Path | None:
+    """The folder of the backend's version, if that is installed."""
+    return find_built(cache_dir / ENVS, _label(setup), _recipe(setup))
+
+
+def built_for(folder: Path) -> str:
+    """The version of Python that an environment's packages need."""
+    return next(folder.glob(f"{VENV}/lib/python3.*")).name.removeprefix("python")
+
+
+def _requirements(setup: Setup) -> tuple[list[str], list[str]]:
+    """What to install, and what to leave out."""
+    engine = engine_for(setup.backend.kind)
+    return engine.packages(setup.backend), sorted(engine.excludes(setup))
+
+
+def _recipe(setup: Setup) -> list[object]:
+    """Holds nothing of where the folder or our own Python is, so that it can be moved."""
+    backend = setup.backend
+    packages, excludes = _requirements(setup)
     # A wheel on disk may be built again under the same name.
     wheels = [Path(package).stat().st_mtime_ns for package in packages if Path(package).is_file()]
-    recipe = [
-        packages,
-        wheels,
-        excludes,
-        backend.overrides,
-        backend.build_env,
-        sys.version,
-        sys.base_prefix,
-        platform.machine(),
-    ]
-    return str(built_once(cache_dir / ENVS, _label(setup), recipe, build) / "venv/bin/python")
+    settings = [backend.overrides, backend.build_env, backend.python_versions, backend.packages_as_of]
+    return [packages, wheels, excludes, *settings, platform.machine()]
 
 
 @contextmanager
@@ -91,11 +107,3 @@ def installed_packages(python: str, env: dict[str, str]) -> dict[str, str]:
         raise LaunchError(f"{python} does not work as a Python: {one_line(listing.stderr)}")
     found = json.loads(listing.stdout.splitlines()[-1])
     return dict(sorted({name.lower().replace("_", "-"): version for name, version in found if name}.items()))
-
-
-def _uv(folder: Path, env: dict[str, str], *arguments: str) -> None:
-    with GuardedProcess(
-        [find_uv_bin(), "--quiet", *arguments], {**os.environ, **env}, str(folder), grace_s=0
-    ) as uv:
-        if uv.wait(None):
-            raise LaunchError(f"cannot install the engine: {one_line(uv.log())}")

@@ -31,6 +31,16 @@ class GpuSample(Struct, frozen=True, kw_only=True):
     throttled: float | None = None  # share of the GPUs
 
 
+class Card(Struct, frozen=True, kw_only=True):
+    """What decides whether an engine can run on a GPU. None is what NVML does not tell."""
+
+    name: str
+    memory_bytes: int | None
+    driver: str | None
+    cuda: tuple[int, ...] | None  # the newest version that the driver supports
+    capability: tuple[int, ...] | None
+
+
 class Gpus:
     """The GPUs that CUDA_VISIBLE_DEVICES names, or all."""
 
@@ -60,6 +70,18 @@ class Gpus:
             "cuda_driver": lambda _: pynvml.nvmlSystemGetCudaDriverVersion(),
         }
         return [{name: _read(reader, gpu) for name, reader in readers.items()} for gpu in self._handles]
+
+    def cards(self) -> list[Card]:
+        return [
+            Card(
+                name=found["name"] or "GPU",
+                memory_bytes=found["memory_bytes"],
+                driver=found["driver"],
+                cuda=(cuda // 1000, cuda % 1000 // 10) if (cuda := found["cuda_driver"]) else None,
+                capability=_read(lambda gpu: tuple(pynvml.nvmlDeviceGetCudaComputeCapability(gpu)), handle),
+            )
+            for found, handle in zip(self.describe(), self._handles, strict=True)
+        ]
 
     def pids(self) -> set[int]:
         """Of the processes that compute on them, as the host numbers them."""
@@ -102,6 +124,16 @@ class Gpus:
 
 def visible_gpus() -> Gpus:
     return Gpus(os.environ.get("CUDA_VISIBLE_DEVICES"))
+
+
+def driver_fault() -> str | None:
+    """Why a driver that is installed and loaded does not answer."""
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError as error:
+        absent = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
+        return None if error.value in absent else str(error)
+    return None
 
 
 def _read(reader: Callable[[Any], Any], gpu: Any) -> Any:

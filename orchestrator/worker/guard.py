@@ -1,13 +1,15 @@
 """Runs a command, and ends its every descendant when stdin closes or the command exits.
 
-    python guard.py GRACE_S COMMAND...
+    python guard.py GRACE_S FATAL_PATTERN COMMAND...
 
+It also ends a command whose log, the file behind stdout, matches FATAL_PATTERN, unless that is empty.
 The worker holds the other end of stdin, which closes however the worker dies. There are two guards,
 one inside the other, because Ray kills an exiting actor's direct children: either can finish the job.
 """
 
 import ctypes
 import os
+import re
 import select
 import signal
 import subprocess
@@ -19,9 +21,27 @@ import psutil
 
 PR_SET_CHILD_SUBREAPER = 36
 POLL_S = 0.02
+LAST_WORDS_S = 2  # after a fatal error, to print its traceback and exit with its own code
+LOG_READ_BYTES, LONGEST_MATCH_BYTES = 2**20, 512
 
 
-def main(grace_s: float, command: list[str]) -> int:
+class LogWatch:
+    def __init__(self, pattern: str) -> None:
+        self._pattern = re.compile(pattern.encode()) if pattern else None
+        self._read_bytes, self._tail = 0, b""
+
+    def has_matched(self) -> bool:
+        """In what was written since the last call."""
+        if not self._pattern:
+            return False
+        new = os.pread(sys.stdout.fileno(), LOG_READ_BYTES, self._read_bytes)
+        self._read_bytes += len(new)
+        text = self._tail + new
+        self._tail = text[-LONGEST_MATCH_BYTES:]
+        return bool(self._pattern.search(text))
+
+
+def main(grace_s: float, fatal: LogWatch, command: list[str]) -> int:
     inner = os.fork()
     if not inner:
         os.setsid()
@@ -29,7 +49,7 @@ def main(grace_s: float, command: list[str]) -> int:
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        code = os.waitstatus_to_exitcode(os.waitpid(inner, 0)[1]) if inner else _run(command, grace_s)
+        code = os.waitstatus_to_exitcode(os.waitpid(inner, 0)[1]) if inner else _run(command, grace_s, fatal)
     except KeyboardInterrupt:
         code = -signal.SIGTERM
     finally:
@@ -38,7 +58,7 @@ def main(grace_s: float, command: list[str]) -> int:
     return code if code >= 0 else 128 - code
 
 
-def _run(command: list[str], grace_s: float) -> int:
+def _run(command: list[str], grace_s: float, fatal: LogWatch) -> int:
     try:
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
     except OSError as error:
@@ -48,6 +68,10 @@ def _run(command: list[str], grace_s: float) -> int:
         if select.select([sys.stdin], [], [], 5 * POLL_S)[0]:
             _ask_to_stop(process, grace_s)
             break
+        if fatal.has_matched():
+            with suppress(subprocess.TimeoutExpired):
+                return process.wait(LAST_WORDS_S)
+            return -signal.SIGKILL  # as it is about to be
     return process.returncode or 0
 
 
@@ -73,4 +97,4 @@ def _kill_descendants() -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(main(float(sys.argv[1]), sys.argv[2:]))
+    sys.exit(main(float(sys.argv[1]), LogWatch(sys.argv[2]), sys.argv[3:]))

@@ -77,7 +77,9 @@ class LaunchRun:
             "starting", device=f"GPU {os.environ.get('CUDA_VISIBLE_DEVICES')}" if self.setup.gpus else "CPU"
         )
         ours = engine_for(self.setup.backend.kind).installable
-        restart_if_cold = bool(ours and self.setup.gpus and not self.setup.kv_budget_bytes)
+        restart_if_cold = bool(
+            ours and self.setup.gpus and not (self.setup.kv_budget_bytes or self.launch.is_trial)
+        )
         ports_left = PORT_ATTEMPTS
         while True:
             try:
@@ -114,6 +116,10 @@ class LaunchRun:
             if self.started_cold and restart_if_cold:
                 return False
             yield Identified(self.facts, {})
+            if self.launch.is_trial:
+                for cell in self.launch.cells:
+                    yield self._finish(Outcome(Measurement(cell=cell.index, repeat=0, status="ok")), "")
+                return True
             run_cell = self._profile if server.trace_dir else self._measure
             for cell in self.launch.cells:
                 if cell.index not in self._withdrawn and not (yield from run_cell(cell, server, bench)):

@@ -8,11 +8,16 @@ import time
 from pathlib import Path
 from typing import Any
 
-from orchestrator.config.schema import Quality
+from orchestrator.config.schema import Config, Quality
+from orchestrator.errors import LaunchError
 from orchestrator.worker.bench import Bench, ProbeError
 from orchestrator.worker.process import GuardedProcess
 
 CONCURRENCY = 16
+_LOAD_TASKS = (
+    "import sys; from lm_eval.tasks import TaskManager;"
+    "TaskManager(include_path=sys.argv[1] or None).load(sys.argv[2:])"
+)
 Scores = dict[str, list[float | None]]  # task/metric -> [score, standard error]
 
 
@@ -45,7 +50,7 @@ def evaluate(
     }
     env = {
         "OPENAI_API_KEY": bench.target.api_key or "",
-        "HF_UPDATE_DOWNLOAD_COUNTS": "0",
+        **_dataset_variables(bench.config),
         "no_proxy": ",".join([bench.target.host, os.environ.get("no_proxy", "")]),
     }
     with tempfile.TemporaryDirectory() as folder:
@@ -66,6 +71,19 @@ def evaluate(
             if not (saved := next(Path(folder).rglob("results*.json"), None)):
                 raise ProbeError(f"lm-eval {process.obituary()}")
         return _scores(json.loads(saved.read_text())["results"], quality.tasks)
+
+
+def fetch_tasks(config: Config) -> None:
+    """Without the hub, the library `datasets` later takes what it finds in its cache."""
+    quality = config.quality
+    command = [sys.executable, "-P", "-c", _LOAD_TASKS, quality.include_path or "", *quality.tasks]
+    with GuardedProcess(command, os.environ | _dataset_variables(config), None, grace_s=0) as process:
+        if process.wait(None):
+            raise LaunchError(f"lm-eval {process.obituary()}")
+
+
+def _dataset_variables(config: Config) -> dict[str, str]:
+    return {"HF_DATASETS_CACHE": str(config.cache_path / "datasets"), "HF_UPDATE_DOWNLOAD_COUNTS": "0"}
 
 
 def _scores(results: dict[str, dict[str, Any]], asked: tuple[str, ...]) -> Scores:

@@ -17,11 +17,18 @@ MAX_LOG_BYTES = 4 * 2**20  # of a longer stretch of the log, the two ends are ke
 
 class GuardedProcess:
     def __init__(
-        self, command: Sequence[str], env: Mapping[str, str], cwd: str | None, grace_s: float
+        self,
+        command: Sequence[str],
+        env: Mapping[str, str],
+        cwd: str | None,
+        grace_s: float,
+        fatal_pattern: str = "",
     ) -> None:
+        """It is killed if it lingers after logging something that matches `fatal_pattern`."""
+        guard = str(Path(__file__).with_name("guard.py"))
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._guard = subprocess.Popen(
-            [sys.executable, "-I", str(Path(__file__).with_name("guard.py")), str(grace_s), *command],
+            [sys.executable, "-I", guard, str(grace_s), fatal_pattern, *command],
             stdin=subprocess.PIPE,
             stdout=self._log,
             stderr=subprocess.STDOUT,

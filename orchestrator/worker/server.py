@@ -75,11 +75,7 @@ def prepare(setup: Setup, config: Config) -> tuple[str, str]:
     """The engine's Python and its model's folder, fetched if need be."""
     if not engine_for(setup.backend.kind).installable:
         return "", setup.model.path
-    return ensure_python(setup, cache_dir_of(config)), ensure_model(setup, cache_dir_of(config))
-
-
-def cache_dir_of(config: Config) -> Path:
-    return Path(config.cache_dir).expanduser().absolute()
+    return ensure_python(setup, config.cache_path), ensure_model(setup, config.cache_path)
 
 
 def _is_first_start(setup: Setup, compiled: Path) -> bool:
@@ -105,9 +101,7 @@ def serve(launch: Launch, config: Config, cwd: str) -> Iterator[Server]:
         trace_dir = scratch_dir if launch.repeat == PROFILE_REPEAT else None
         env |= engine.profiler_environment(trace_dir) if trace_dir else {}
         packages = installed_packages(python, env) if python else {}
-        compiled = python and stack.enter_context(
-            engine_caches(setup, python, packages, cache_dir_of(config))
-        )
+        compiled = python and stack.enter_context(engine_caches(setup, python, packages, config.cache_path))
         if compiled:
             env = {variable: str(compiled / variable.lower()) for variable in _COMPILE_CACHES} | env
         # Two servers can share a port without an error; only ours answers to this name.
@@ -123,12 +117,12 @@ def serve(launch: Launch, config: Config, cwd: str) -> Iterator[Server]:
         )
         env |= {variable: fill(env[variable], site) for variable in backend.env}
         command = engine.command(launch, site)
+        working_dir = cwd if Path(cwd).is_dir() else None
+        process = GuardedProcess(command, env, working_dir, engine.stop_grace_s, engine.fatal_pattern)
         yield Server(
             Target(f"http://127.0.0.1:{port}", _api_key(setup, env)),
             name if engine.installable else backend.served_model,
-            stack.enter_context(
-                GuardedProcess(command, env, cwd if Path(cwd).is_dir() else None, engine.stop_grace_s)
-            ),
+            stack.enter_context(process),
             {"command": command, "environment": describe_environment(env, setup), "packages": packages},
             model_path,
             trace_dir,

@@ -1,59 +1,107 @@
-"""Gives an engine a local folder for its model, so that the engine itself needs no network."""
+"""Gives an engine a local folder for its model, so that the engine itself needs no network.
+
+An entry of `cache_dir/models` records a whole download, and keeps later sweeps on its revision. It holds one
+folder, named after the revision: a link into the hub's cache or, after `prepare`, the files themselves.
+"""
 
 import json
 from pathlib import Path
 
-from orchestrator.errors import LaunchError, one_line
+from filelock import FileLock
+
+from orchestrator.errors import LaunchError
 from orchestrator.plan import shape
 from orchestrator.plan.records import Setup
 from orchestrator.plan.shape import Model
-from orchestrator.worker.cache import MARKER, built_once
+from orchestrator.worker import hub
+from orchestrator.worker.cache import MARKER, built_once, find_built, folder_for
 from orchestrator.worker.dummy_model import dummy_files
 
-_SMALL_FILES = ["*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "*.py"]
+MODELS = "models"
 
 
 def ensure_model(setup: Setup, cache_dir: Path) -> str:
-    model = setup.model
-    if Path(model.path).is_absolute() and not Path(model.path).is_dir():
+    model, folder = setup.model, Path(setup.model.path)
+    if folder.is_absolute() and not folder.is_dir():
         raise LaunchError(f"the model's folder is not on this node: {model.path}")
-    if setup.dummy_weights and not (
-        Path(model.path).is_absolute() and any(Path(model.path).glob("tokenizer*"))
-    ):
-        files = dummy_files(model.config, shape.vocab_size(model.config) or 0)
-
-        def write(folder: Path) -> None:
-            for name, content in files.items():
-                (folder / name).write_text(json.dumps(content))
-
-        return str(built_once(cache_dir / "dummy", model.name, files, write))
-    if Path(model.path).is_absolute():
-        return model.path
-
-    # The link records a whole download, and keeps later sweeps on the same revision.
-    def link(folder: Path) -> None:
-        (folder / "snapshot").symlink_to(_download(model))
-
-    snapshot = built_once(cache_dir / "models", model.path, model.path, link) / "snapshot"
-    if not snapshot.exists():  # the hub's cache was cleared
-        (snapshot.parent / MARKER).unlink(missing_ok=True)
-        built_once(cache_dir / "models", model.path, model.path, link)
-    return str(snapshot.resolve())
+    if setup.dummy_weights and not (folder.is_absolute() and any(folder.glob("tokenizer*"))):
+        return str(_dummy_folder(model, cache_dir))
+    if not folder.is_absolute():
+        folder = cached_weights(model.path, cache_dir) or _link_to_hub_cache(model.path, cache_dir)
+    return str(_with_config_changes(folder, model, cache_dir))
 
 
-def _download(model: Model) -> Path:
-    # It reads HOME when imported, so only after the worker has restored that.
-    from huggingface_hub import snapshot_download
+def needs_download(setup: Setup) -> bool:
+    return not setup.dummy_weights and not Path(setup.model.path).is_absolute()
 
-    try:
-        for weights in ("*.safetensors", "*.bin"):
-            patterns = [weights, *_SMALL_FILES]
-            folder = Path(snapshot_download(model.path, allow_patterns=patterns, ignore_patterns="*/*"))
-            if any(folder.glob(weights)):
-                return folder
-    except Exception as error:  # the hub client raises its own, its HTTP library's and the system's
-        raise LaunchError(
-            f"cannot download {model.path} (set HF_TOKEN if it is gated, or dummy_weights=true): "
-            f"{one_line(error)}"
-        ) from None
-    raise LaunchError(f"{model.path} has no .safetensors or .bin weights")
+
+def cached_weights(hub_id: str, cache_dir: Path) -> Path | None:
+    """None also if the hub's cache was cleared since."""
+    entry = find_built(cache_dir / MODELS, hub_id, hub_id)
+    found = [path.resolve() for path in entry.iterdir() if path.is_dir()] if entry else []
+    return found[0] if found else None
+
+
+def is_in_cache(hub_id: str, cache_dir: Path) -> bool:
+    """Its files, and not just a link to them."""
+    folder = cached_weights(hub_id, cache_dir)
+    return folder is not None and folder.parent.parent == (cache_dir / MODELS).resolve()
+
+
+def copy_into_cache(hub_id: str, cache_dir: Path) -> None:
+    """Afterwards `cache_dir` needs neither the hub nor its cache."""
+    entry = folder_for(cache_dir / MODELS, hub_id, hub_id)
+    partial = entry.with_name(f"{entry.name}.partial")
+    entry.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{partial}.lock"):
+        if is_in_cache(hub_id, cache_dir):
+            return
+        known = cached_weights(hub_id, cache_dir)
+        revision = known.name if known else hub.list_weights(hub_id).revision
+        hub.download(hub_id, revision, into=partial)
+        (entry / MARKER).unlink(missing_ok=True)
+        built_once(entry.parent, hub_id, hub_id, lambda folder: partial.rename(folder / revision))
+
+
+def weights_bytes(folder: Path) -> int:
+    sizes = (sum(file.stat().st_size for file in folder.glob(pattern)) for pattern in hub.WEIGHT_PATTERNS)
+    return next(filter(None, sizes), 0)
+
+
+def _link_to_hub_cache(hub_id: str, cache_dir: Path) -> Path:
+    snapshot = hub.download(hub_id)
+    (folder_for(cache_dir / MODELS, hub_id, hub_id) / MARKER).unlink(missing_ok=True)
+    built_once(
+        cache_dir / MODELS, hub_id, hub_id, lambda folder: (folder / snapshot.name).symlink_to(snapshot)
+    )
+    return snapshot.resolve()
+
+
+def _dummy_folder(model: Model, cache_dir: Path) -> Path:
+    files = dummy_files(model.config, shape.vocab_size(model.config) or 0)
+
+    def write(folder: Path) -> None:
+        for name, content in files.items():
+            (folder / name).write_text(json.dumps(content))
+
+    return built_once(cache_dir / "dummy", model.name, files, write)
+
+
+def _with_config_changes(source: Path, model: Model, cache_dir: Path) -> Path:
+    """The engine must serve the config that was planned for: links to the files, beside a config of ours."""
+    if not model.config_changes:
+        return source
+    original = json.loads((source / "config.json").read_bytes()) if (source / "config.json").exists() else {}
+    config = shape.with_changes(original, model.config_changes)
+    if config == original:
+        return source
+    linked = sorted(path.name for path in source.iterdir() if path.name != "config.json")
+
+    def build(entry: Path) -> None:
+        folder = entry / source.name  # the name is recorded as that of the weights
+        folder.mkdir()
+        (folder / "config.json").write_text(json.dumps(config))
+        for name in linked:
+            (folder / name).symlink_to(source / name)
+
+    return built_once(cache_dir / "changed", model.name, [str(source), linked, config], build) / source.name

@@ -1,4 +1,4 @@
-"""An OpenAI-compatible server with known timing, vLLM's metrics, a prefix cache, and faults on demand."""
+"""An OpenAI-compatible server with known timing, vLLM's metrics and caches, and faults on demand."""
 
 import argparse
 import gzip
@@ -12,6 +12,8 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib import metadata
+
+from kv_cache import KvCache, Sequence
 
 BLOCK_TOKENS = 16
 BYTES_PER_TOKEN = 23040  # smollm2-135m
@@ -67,6 +69,7 @@ def options(argv):
         "hold-at": 0,  # answers at this length only once the trace has no file named `hold`
         "crash-once": "",  # a file, which it makes when it crashes and is safe with
         "start-s": 0.0,
+        "linger-after": "",  # it logs this at its start, and then neither serves nor exits
     }.items():
         parser.add_argument(f"--{name}", type=type(default), default=default)
     for switch in ("daemon-child", "no-metrics", "text-only", "answer-as-another", "serial", *SWITCHES):
@@ -91,10 +94,10 @@ class Engine(ThreadingHTTPServer):
             context.load_cert_chain(self.args.certificate)
             self.socket = context.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
         self.lock = threading.Lock()
-        self.running = self.peak_running = self.tokens_held = self.cached_tokens = self.free_at_s = 0
+        self.cached_tokens = self.free_at_s = 0
         self.blocks, self.bodies = set(), []
-        self.capacity = self.args.kv_cache_memory_bytes // BYTES_PER_TOKEN
-        self.capacity *= 2 if self.args.kv_cache_dtype == "fp8_e4m3" else 1
+        compression_rate = 2 if self.args.kv_cache_dtype == "fp8_e4m3" else 1
+        self.cache = KvCache(self.args.kv_cache_memory_bytes // BYTES_PER_TOKEN * compression_rate)
 
     def handle_error(self, request, client_address):
         if not isinstance(sys.exception(), OSError):
@@ -105,7 +108,7 @@ class Engine(ThreadingHTTPServer):
             with self.lock, open(f"{self.args.trace}/{os.getpid()}.{kind}", "a") as file:
                 print(json.dumps(content), file=file)
 
-    def admit(self, prompt):
+    def look_up_prefixes(self, prompt):
         prefix = None
         with self.lock:
             for end in range(BLOCK_TOKENS, len(prompt) + 1, BLOCK_TOKENS):
@@ -115,23 +118,15 @@ class Engine(ThreadingHTTPServer):
                 )
                 if not self.args.enable_kvcompress:  # the fork has no prefix cache
                     self.blocks.add(prefix)
-            self.running += 1
-            self.peak_running = max(self.peak_running, self.running)
-            self.tokens_held += len(prompt)
-
-    def release(self, prompt):
-        with self.lock:
-            self.running -= 1
-            self.tokens_held -= len(prompt)
 
     def metrics(self):
-        labels = f'cache_dtype="{self.args.kv_cache_dtype}",kv_cache_size_tokens="{self.capacity}"'
+        labels = f'cache_dtype="{self.args.kv_cache_dtype}",kv_cache_size_tokens="{self.cache.capacity}"'
         values = {
             f"cache_config_info{{{labels}}}": 1,
-            "kv_cache_usage_perc": self.tokens_held / self.capacity,
-            "num_requests_running": self.running,
-            "num_requests_waiting": 0,
-            "num_preemptions_total": 0,
+            "kv_cache_usage_perc": self.cache.tokens_held / self.cache.capacity,
+            "num_requests_running": len(self.cache.running),
+            "num_requests_waiting": len(self.cache.waiting),
+            "num_preemptions_total": self.cache.preemptions,
             "prefix_cache_hits_total": self.cached_tokens,
         }
         return "".join(f"vllm:{name} {value}\n" for name, value in values.items())
@@ -189,7 +184,7 @@ class Handler(BaseHTTPRequestHandler):
             return self.answer(400, {"error": {"message": "prompt must be a string"}})
         prompt = " ".join(m["content"] for m in body["messages"]) if chat else body["prompt"]
         prompt = ["<s>"] * TEMPLATE_TOKENS * chat + prompt.split() if isinstance(prompt, str) else prompt
-        if len(prompt) + body["max_tokens"] > args.max_model_len:
+        if len(prompt) + body["max_tokens"] > min(args.max_model_len, self.server.cache.capacity):
             return self.answer(400, {"error": {"message": "the prompt is too long"}})
         protected = body.get("protected_window_size", 32)
         if args.enable_kvcompress and (
@@ -211,8 +206,20 @@ class Handler(BaseHTTPRequestHandler):
             threading.Timer(2, os._exit, [1]).start()
         if self.server.dead:
             return self.answer(500, {"error": {"message": "EngineDeadError"}})
-        self.server.admit(prompt)
+        self.server.look_up_prefixes(prompt)
         self.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+        sequence = Sequence(min(len(prompt), body.get("max_cache_tokens", len(prompt))))
+        if self.server.cache.admit(sequence):
+            received_s = time.monotonic()
+        try:
+            tokens = self.generate(body, prompt, word, sequence, received_s)
+        finally:
+            self.server.cache.release(sequence)
+        self.event(choices=[], usage={"prompt_tokens": len(prompt), "completion_tokens": tokens})
+        return self.wfile.write(b"e\r\ndata: [DONE]\n\n\r\n0\r\n\r\n")
+
+    def generate(self, body, prompt, word, sequence, received_s):
+        args, chat = self.server.args, "chat" in self.path
         if len(prompt) == args.hang_at:
             time.sleep(600)
         while len(prompt) == args.hold_at and os.path.exists(f"{args.trace}/hold"):
@@ -228,12 +235,12 @@ class Handler(BaseHTTPRequestHandler):
         if chat:
             self.event(choices=[{"delta": {"role": "assistant", "content": ""}}])
         for token in range(tokens):
+            if self.server.cache.grow(sequence):  # it prefills again, and goes on from there
+                received_s = time.monotonic() - token * tpot_ms / 1e3
             time.sleep(max(0, received_s + (args.ttft_ms + token * tpot_ms) / 1e3 - time.monotonic()))
             text = {"delta": {"content": word}} if chat else {"text": word}
             self.event(choices=[{**text, "finish_reason": "length" if token == tokens - 1 else None}])
-        self.server.release(prompt)
-        self.event(choices=[], usage={"prompt_tokens": len(prompt), "completion_tokens": tokens})
-        return self.wfile.write(b"e\r\ndata: [DONE]\n\n\r\n0\r\n\r\n")
+        return tokens
 
     def event(self, **fields):
         data = f"data: {json.dumps(fields)}\n\n".encode()
@@ -261,8 +268,15 @@ def main():
         time.sleep(0.05)
     if engine.args.compile_cache and not os.path.exists(engine.args.compile_cache):
         print("INFO [backends.py:393] Compiling a graph for compile range (1, 8192) takes 9.96 s")
-        engine.capacity //= 2
+        engine.cache.capacity //= 2
         os.mknod(engine.args.compile_cache)
+    if "--max-model-len" in sys.argv and engine.args.max_model_len > engine.cache.capacity:
+        sys.exit(
+            "ValueError: To serve at least one request with the model's max seq len, more KV cache is needed"
+        )
+    if engine.args.linger_after:
+        print(engine.args.linger_after, flush=True)
+        time.sleep(600)
     for plugin in metadata.entry_points(group="vllm.general_plugins"):
         plugin.load()()
     if engine.args.enable_kvcompress:

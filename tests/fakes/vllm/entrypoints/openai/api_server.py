@@ -1,4 +1,4 @@
-"""Lets the fake engine be started by the real vLLM adapter."""
+"""The entry point of releases before 0.8, such as the KV-Compress fork."""
 
 from fake_engine import main
 

@@ -1,0 +1,89 @@
+"""Whether a card, and its driver, can run an engine and hold its model."""
+
+from orchestrator.checks.records import Check
+from orchestrator.engines import engine_for
+from orchestrator.engines.builds import OLDEST_CAPABILITY, OLDEST_DRIVER, Build, dotted, first_past_driver
+from orchestrator.plan import shape
+from orchestrator.plan.gpu_types import ENGINE_SHARE, WORKING_BYTES
+from orchestrator.plan.records import Launch, Setup
+from orchestrator.text import gibibytes
+from orchestrator.worker.gpus import Card
+
+BLACKWELL = (10, 0)
+
+
+def driver_check(setup: Setup, engine_name: str, build: Build, card: Card) -> Check | None:
+    if card.cuda is None:
+        return None
+    driver = f"driver {card.driver}" if card.driver else "the driver"
+    found = f"{engine_name} needs CUDA {build.cuda_major}, and {driver} supports {dotted(card.cuda)}"
+    if card.cuda[0] < build.cuda_major:
+        return Check("driver", f"the driver is too old: {found}", _for_an_old_driver(setup, build, card))
+    if card.capability and card.capability < OLDEST_CAPABILITY.get(build.cuda_major, ()):
+        return Check(
+            "driver",
+            f"{engine_name} is built for CUDA {build.cuda_major}, which no longer supports the {card.name}",
+            _older_release(setup, build.cuda_major - 1) or "use a newer GPU",
+        )
+    if card.capability and card.capability >= BLACKWELL and not build.runs_on_blackwell:
+        first = next(other for other in engine_for(setup.backend.kind).builds if other.runs_on_blackwell)
+        return Check(
+            "driver",
+            f"{engine_name} has no kernels for the {card.name}",
+            f"use a Hopper or older GPU, or {setup.backend.kind} {dotted(first.since)} or later",
+        )
+    return Check("driver", found)
+
+
+def _for_an_old_driver(setup: Setup, build: Build, card: Card) -> str:
+    least = OLDEST_DRIVER.get(build.cuda_major)
+    upgrade = f"upgrade it to {least} or later" if least else "upgrade it"
+    older = _older_release(setup, card.cuda[0]) if card.cuda else None
+    return f"{upgrade}, or {older}" if older else upgrade
+
+
+def _older_release(setup: Setup, cuda_major: int) -> str | None:
+    builds = engine_for(setup.backend.kind).builds
+    too_new = first_past_driver(builds, (cuda_major,))
+    if not too_new or too_new == builds[0].since:
+        return None
+    return f"use a release of {setup.backend.kind} before {dotted(too_new)}"
+
+
+def fit_check(launch: Launch, card: Card, checkpoint_bytes: int | None) -> Check | None:
+    """Where it is in doubt it lets the launch try, so each size is the least that is likely."""
+    setup, engine = launch.setup, engine_for(launch.setup.backend.kind)
+    by_shape = shape.weight_bytes(setup.model.config)
+    if not (card.memory_bytes and by_shape) or setup.backend.args.keys() & set(engine.weight_saving_args):
+        return None
+    # A checkpoint may be quantized without its config saying so, or hold more than is loaded.
+    weights_bytes = min(by_shape, checkpoint_bytes or by_shape) / setup.gpus
+    # The engines' share of the memory limits only a cache that they size themselves.
+    share = 1.0 if setup.kv_budget_bytes else engine.memory_share(setup.backend) or ENGINE_SHARE
+    room_bytes = card.memory_bytes * share - weights_bytes - WORKING_BYTES
+    cache_bytes = setup.kv_budget_bytes or _one_request_bytes(launch)
+
+    cache = "kv_budget" if setup.kv_budget_bytes else f"one request of {launch.context_tokens:,} tokens"
+    sizes = (
+        f"{gibibytes(weights_bytes)} of weights, {gibibytes(cache_bytes)} for {cache} and "
+        f"{gibibytes(WORKING_BYTES)} to work in, of {gibibytes(card.memory_bytes * share)} usable"
+    )
+    model = setup.model.name if setup.kv_name == "none" else f"{setup.model.name} kv={setup.kv_name}"
+    where = f"each of {setup.gpus} x {card.name}" if setup.gpus > 1 else f"one {card.name}"
+    if cache_bytes <= room_bytes:
+        return Check("fit", f"{model} fits {where}: {sizes}")
+    remedy = f"use a larger GPU, a tensor_parallel above {setup.tensor_parallel}, or a smaller model"
+    if room_bytes >= 2**30:
+        smaller = (
+            f"set kv_budget={int(room_bytes / 2**30)}GiB" if setup.kv_budget_bytes else "shorten the inputs"
+        )
+        remedy = f"{smaller}, or {remedy}"
+    return Check("fit", f"{model} does not fit {where}: {sizes}", remedy)
+
+
+def _one_request_bytes(launch: Launch) -> float:
+    setup = launch.setup
+    if not setup.layout:
+        return 0
+    stages = max(1, setup.gpus // setup.tensor_parallel)
+    return setup.layout.sequence_bytes(launch.context_tokens, setup.tensor_parallel) / stages

@@ -1,0 +1,128 @@
+"""Whether a node has what an engine needs to be installed, and to compile its kernels."""
+
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from orchestrator.checks.records import Check
+from orchestrator.config.schema import BackendConfig
+from orchestrator.engines import engine_for
+from orchestrator.engines.builds import Build, build_of, dotted, release_of
+from orchestrator.errors import UsageError
+from orchestrator.plan.records import Setup
+from orchestrator.plan.sources import find_release, python_candidates
+from orchestrator.worker.environments import built_for, cached_environment, installed_packages
+from orchestrator.worker.gpus import Card
+from orchestrator.worker.installer import VENV, install_advice
+from orchestrator.worker.interpreters import find_interpreter, version_of
+
+OLDEST_NVCC = (12, 3)  # for DeepGEMM
+_HEADERS = "import sysconfig; print(sysconfig.get_config_var('INCLUDEPY'))"
+
+
+def standard_build(backend: BackendConfig) -> Build | None:
+    """Of a release from the package index. Other builds may be for any CUDA."""
+    if not backend.version or backend.python or not backend.is_standard_build:
+        return None
+    return build_of(engine_for(backend.kind).builds, backend.version)
+
+
+def installed_build(backend: BackendConfig, python: str) -> Build | None:
+    """Of an environment that is there already. Its PyTorch tells which CUDA it is for."""
+    path = {"PYTHONPATH": str(backend.env["PYTHONPATH"])} if "PYTHONPATH" in backend.env else {}
+    packages = installed_packages(python, os.environ | path)
+    known = build_of(engine_for(backend.kind).builds, packages.get(backend.kind, ""))
+    in_torch = re.search(r"\+cu(\d+)\d$", packages.get("torch", ""))
+    runtime = packages.get("nvidia-cuda-runtime-cu12") or packages.get("nvidia-cuda-runtime") or ""
+    cuda = (int(in_torch[1]),) if in_torch else release_of(runtime)
+    if not (known and cuda):
+        return None
+    return replace(known, cuda_major=cuda[0], glibc=(), runs_on_blackwell=True)
+
+
+def glibc_check(engine_name: str, build: Build) -> Check | None:
+    here = release_of(platform.libc_ver()[1])
+    if not (here and build.glibc):
+        return None
+    found = f"{engine_name} needs glibc {dotted(build.glibc)}, and this system has {dotted(here)}"
+    if here >= build.glibc:
+        return Check("glibc", found)
+    return Check("glibc", found, "run in a container of a newer Linux, or use an older release")
+
+
+def interpreter_check(setup: Setup, engine_name: str, cache_dir: Path) -> tuple[Check, str | None]:
+    """Also returns the interpreter, if it is on this node."""
+    backend = setup.backend
+    if backend.python:
+        if found := shutil.which(backend.python):
+            return Check("python", f"{engine_name} runs on {found}"), found
+        missing = f"`python` of {engine_name} is not a program: {backend.python}"
+        return Check("python", missing, "correct the path, or give a version in its place"), None
+    if not backend.version:
+        return Check("python", f"{engine_name} is installed beside the orchestrator"), sys.executable
+    versions = python_candidates(backend)
+    if folder := cached_environment(setup, cache_dir):
+        versions, own = [built_for(folder)], folder / VENV / "bin/python"
+        if version_of(own) == versions[0]:
+            return Check("python", f"{engine_name} runs on Python {versions[0]}"), str(own)
+    if found := find_interpreter(versions, cache_dir):
+        return Check("python", f"{engine_name} runs on Python {version_of(Path(found))}"), found
+    if folder:
+        missing = f"{engine_name} was installed for Python {versions[0]}, which is not here"
+        return Check("python", missing, f"put one on the PATH, or delete {folder}"), None
+    return Check("python", f"{engine_name} needs Python {versions[0]}, which uv will fetch"), None
+
+
+def engine_check(setup: Setup, engine_name: str, cache_dir: Path) -> Check:
+    if cached_environment(setup, cache_dir):
+        return Check("engine", f"{engine_name} is in cache_dir")
+    try:
+        published = find_release(
+            setup.backend, f"{engine_name} is not in cache_dir, and cannot be had"
+        ).published
+    except UsageError as error:
+        return Check("engine", str(error), install_advice(setup.backend))
+    day = setup.backend.packages_as_of or (published and published.date())
+    if not day:
+        return Check("engine", f"{engine_name} will get today's packages, as its source gives no date")
+    return Check("engine", f"{engine_name} will be installed with the packages of {day}")
+
+
+def compiler_check(python: str | None, env: dict[str, str]) -> Check:
+    """Triton builds a small C extension for each kernel that it launches."""
+    path = env.get("PATH")
+    if not (env.get("CC") or shutil.which("gcc", path=path) or shutil.which("clang", path=path)):
+        missing = "there is no C compiler, which Triton needs"
+        return Check("toolkit", missing, "install gcc and g++ (Debian: build-essential), or set CC")
+    if python:
+        asked = subprocess.run([python, "-c", _HEADERS], capture_output=True, text=True, check=False)
+        if not asked.returncode and not Path(asked.stdout.strip(), "Python.h").exists():
+            missing = f"there is no Python.h in {asked.stdout.strip()}, which Triton needs"
+            return Check("toolkit", missing, "install Python's headers (Debian: python3-dev)")
+    return Check("toolkit", "a C compiler and Python's headers are there")
+
+
+def nvcc_check(engine_name: str, build: Build, card: Card, env: dict[str, str]) -> Check:
+    """It is looked for where PyTorch and SGLang look."""
+    home = env.get("CUDA_HOME") or env.get("CUDA_PATH")
+    on_path = shutil.which("nvcc", path=env.get("PATH"))
+    nvcc = f"{home}/bin/nvcc" if home else on_path or "/usr/local/cuda/bin/nvcc"
+    remedy = f"install the toolkit of CUDA {build.cuda_major} or load its module, and point CUDA_HOME at it"
+    if not shutil.which(nvcc):
+        return Check(
+            "toolkit", f"{engine_name} compiles kernels with nvcc, and there is none at {nvcc}", remedy
+        )
+    said = subprocess.run([nvcc, "--version"], capture_output=True, text=True, check=False).stdout
+    version = release_of(said.partition("release ")[2])
+    found = f"{engine_name} compiles kernels with nvcc {dotted(version)}"
+    if card.cuda and version[:1] > card.cuda[:1]:
+        return Check("toolkit", f"{found}, but the driver supports only CUDA {dotted(card.cuda)}", remedy)
+    if () < version < OLDEST_NVCC:
+        return Check("toolkit", f"{found}, but needs {dotted(OLDEST_NVCC)} or later", remedy)
+    return Check("toolkit", found)

@@ -1,0 +1,59 @@
+"""A shipped sweep's CPU size rehearses the full one. benchmarks/rehearsal.py runs them all."""
+
+import pytest
+
+from orchestrator.cli.planning import plan_for
+from orchestrator.config.catalog import Catalog
+from orchestrator.plan import shape
+from orchestrator.plan.records import Hardware
+
+SWEEPS = sorted(Catalog().files("sweep"))
+
+
+def both_sizes(name):
+    own_family = ["model=qwen3-8b-mini", "backend=[vllm,sglang]", "kv_budget=8MiB"]
+    small = [f"+sweep={name}", *(own_family if name == "long_context" else [])]
+    return plan_for([f"+sweep={name}"], Catalog(), Hardware(True)), plan_for(small, Catalog())
+
+
+def character(cell):
+    workload = cell.workload
+    family = cell.setup.model.config["model_type"]
+    return family, cell.method_name, workload.rate, bool(workload.concurrency), cell.setup.backend.kind
+
+
+@pytest.mark.parametrize("name", sorted(set(SWEEPS) - {"kv_compress"}))
+def test_it_keeps_the_families_methods_engines_and_kind_of_load(name):
+    full, small = both_sizes(name)
+    assert set(map(character, full.cells)) == set(map(character, small.cells))
+    assert not any(cell.skip_reason for cell in small.cells)
+
+
+@pytest.mark.parametrize("name", SWEEPS)
+def test_it_is_small_and_says_where_another_version_stands_in(name, capsys):
+    full, small = both_sizes(name)
+    said = capsys.readouterr().err
+    own_versions = {launch.setup.backend.version for launch in full.groups}
+    for setup in (launch.setup for launch in small.groups):
+        assert (setup.gpus, setup.dummy_weights, setup.model.name[-5:]) == (0, True, "-mini")
+        assert shape.weight_bytes(setup.model.config) < 2**30
+        assert setup.backend.version in own_versions or f"{setup.backend.version} stands in for" in said
+
+
+def test_a_stand_in_is_on_record_and_goes_with_its_backend(plan):
+    rows = plan("+sweep=cpu/version_regression")
+    assert rows[0]["note"] == "vllm 0.17.0 stands in for vllm 0.8.4, which has no CPU build"
+    assert plan("+sweep=cpu/version_regression", "backend=sglang")[0]["note"] is None
+
+
+def test_plan_shows_the_full_size_of_a_sweep_that_names_its_gpu_and_says_what_would_run(quick_cli):
+    shown = quick_cli("plan", "+sweep=mla_vs_gqa")
+    assert ("16,384" in shown.out, "+sweep=cpu/mla_vs_gqa" in shown.err) == (True, True)
+
+
+def test_a_gpu_named_on_the_command_line_is_never_replaced_by_the_cpu():
+    assert plan_for(["+sweep=mla_vs_gqa", "assume_gpu=h100"], Catalog()).groups[0].setup.gpus == 1
+
+
+def test_ones_own_build_of_vllm_can_run_a_cpu_size(plan):
+    assert plan("+sweep=kv_methods", "backends.vllm.python=python3")[0]["backend_version"] is None
