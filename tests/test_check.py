@@ -9,7 +9,8 @@ from helpers import Project, can_unshare, fake_vllm, free_port, give_gpus, one
 
 from orchestrator.checks.gpu import driver_check
 from orchestrator.checks.records import Check
-from orchestrator.checks.software import glibc_check, nvcc_check, standard_build
+from orchestrator.checks.software import glibc_check, standard_build
+from orchestrator.checks.toolkit import cpp20_check, library_check, nvcc_check
 from orchestrator.cluster.devices import Devices, Node
 from orchestrator.cluster.inspection import inspect
 from orchestrator.config.catalog import Catalog
@@ -29,12 +30,12 @@ def machine(project, mirror):
     for name, versions in {"vllm": ("0.19.1", "0.26.0"), "sglang": ("0.5.10.post1", "0.5.16")}.items():
         for version in versions:
             mirror.publish(name, version, "2026-07-25")
-    project.env["CUDA_HOME"] = str(write_nvcc(project.folder, "12.8"))
+    project.env["CUDA_HOME"] = str(write_nvcc(project.folder, "13.0"))
     return project
 
 
 def write_nvcc(folder, version):
-    (folder / "bin").mkdir()
+    (folder / "bin").mkdir(exist_ok=True)
     (folder / "bin/nvcc").write_text(
         f"#!/bin/sh\necho 'Cuda compilation tools, release {version}, V{version}.1'"
     )
@@ -59,7 +60,7 @@ def card(cuda=(13, 0), capability=(9, 0)):
 def test_a_too_old_driver_is_named_and_the_sweep_refused_before_any_download(machine, mirror):
     give_gpus(machine, a=H100 | OLD_DRIVER)
     sweep = (*LONG_CONTEXT, "backend=[vllm@0.26.0,sglang@0.5.16]")
-    vllm, sglang = problems(machine, *sweep)
+    vllm, sglang = (row for row in problems(machine, *sweep) if row["check"] == "driver")
     assert (
         vllm["found"] == "the driver is too old: vllm 0.26.0 needs CUDA 13, and driver 570.86 supports 12.8"
     )
@@ -75,6 +76,7 @@ def test_a_too_old_driver_is_named_and_the_sweep_refused_before_any_download(mac
 )
 def test_with_no_version_named_the_default_suits_the_driver(machine, driver, versions):
     give_gpus(machine, a=H100 | driver)
+    write_nvcc(machine.folder, "12.8" if driver else "13.0")
     planned = machine.cli("plan", *LONG_CONTEXT, "--format", "json")
     assert {row["backend_version"] for row in json.loads(planned.stdout)} == versions
     assert ("The driver supports CUDA 12.8, so vllm is 0.19.1" in planned.stderr) == bool(driver)
@@ -96,8 +98,8 @@ def test_the_real_card_outranks_the_one_that_a_sweep_assumes(machine):
 
 def test_the_remedy_for_a_cache_that_does_not_fit_works(machine):
     give_gpus(machine, a=H100 | {"name": "NVIDIA L4", "gib": 22.5})
-    remedy = problems(machine, *LONG_CONTEXT)[0]["remedy"]
-    assert remedy.startswith("set kv_budget=5GiB,")
+    remedies = [row["remedy"].partition(",")[0] for row in problems(machine, *LONG_CONTEXT, "compression=1")]
+    assert remedies == ["set kv_budget=5GiB", "set kv_budget=2GiB"]  # SGLang keeps to its share of the memory
     for way_out in ("kv_budget=5GiB", "skip_checks=[fit]", "backends.vllm.args.quantization=fp8"):
         assert problems(machine, *LONG_CONTEXT, "backend=vllm", way_out, code=0) == []
 
@@ -108,6 +110,21 @@ def test_too_few_gpus_are_named_along_with_every_other_problem(machine):
     found = problems(machine, "+sweep=mid_length_cliff")
     assert {row["check"] for row in found} == {"gpus", "toolkit", "weights", "fit"}
     assert "there is none at /nowhere/bin/nvcc" in one(found, check="toolkit")["found"]
+
+
+@pytest.mark.parametrize(("capability", "needed"), [([9, 0], False), ([8, 0], True)])
+def test_vllm_needs_nvcc_for_an_fp8_cache_except_on_hopper(machine, capability, needed):
+    give_gpus(machine, a=H100 | {"capability": capability})
+    machine.env["CUDA_HOME"] = "/nowhere"
+    assert len(problems(machine, *LONG_CONTEXT, "backend=vllm", code=int(needed))) == needed
+
+
+def test_a_compiler_without_cpp20_and_a_missing_library_are_named():
+    assert "g++ 10" in cpp20_check("it", {"CXX": "/bin/false"}).remedy
+    found = [
+        library_check("it", library, "its-package", {}).remedy for library in ("libc.so.6", "libno.so.1")
+    ]
+    assert (found[0], "its-package" in found[1]) == (None, True)
 
 
 def test_a_driver_that_does_not_answer_is_not_taken_for_a_machine_without_gpus(machine):
@@ -125,6 +142,11 @@ def test_an_existing_environment_is_judged_by_the_cuda_of_its_torch(project):
     project.write_sweep({"fork": backend})
     give_gpus(project, a=H100 | OLD_DRIVER)
     assert "backend 'fork' needs CUDA 13" in one(problems(project, *project.sweep))["found"]
+
+
+def test_a_python_that_is_not_there_refuses_the_sweep(project):
+    project.write_sweep({"good": fake_vllm(), "typo": fake_vllm() | {"python": "/no/python"}})
+    assert "is not a program: /no/python" in project.run("ray.gpus=1", code=2).stderr
 
 
 def test_gated_weights_are_checked_without_a_download(project, mirror):

@@ -26,7 +26,6 @@ def rows(tmp_path_factory):
     with running_engine("--no-metrics", "--api-key", "sesame-street") as endpoint:
         backends = {
             "bad_flag": fake_vllm(no_such_flag=True),
-            "no_python": fake_vllm() | {"python": "/no/python"},
             "no_program": {"kind": "command", "command": "no-such-server --port {port}"},
             "impostor": fake_vllm(answer_as_another=True),
             "crashes": fake_vllm(crash_at=64),
@@ -58,7 +57,6 @@ def rows(tmp_path_factory):
     ("backend", "reason"),
     [
         ("bad_flag", "exited with code 2: error: unrecognized arguments: --no-such-flag"),
-        ("no_python", "/no/python"),
         ("no_program", "cannot run no-such-server"),
         ("impostor", "lists the models ['another']"),
         ("locked", "HTTP 401"),

@@ -8,7 +8,7 @@ from helpers import fake_command, one
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.compose import compose
 from orchestrator.engines import engine_for
-from orchestrator.engines.base import Site
+from orchestrator.engines.base import EngineFacts, Site
 from orchestrator.plan.grid import make_plan
 from orchestrator.plan.next_work import Results, missing_repeats, next_work
 from orchestrator.plan.records import Hardware
@@ -20,8 +20,10 @@ def planned(*overrides, has_gpu=True):
     return make_plan(compose(overrides, Catalog()), Catalog(), Hardware(has_gpu))
 
 
-def command_of(launch, packages=None):
-    site = Site(python="py", packages=packages or {}, model_path="/m", port=1, served_model="x")
+def command_of(launch, packages=None, capability=None):
+    site = Site(
+        python="py", packages=packages or {}, model_path="/m", port=1, served_model="x", capability=capability
+    )
     return " ".join(engine_for(launch.setup.backend.kind).command(launch, site))
 
 
@@ -225,3 +227,27 @@ def test_arguments_that_leave_it_one_whole_server_are_taken(plan):
         "model=qwen3-8b", "backend=vllm,sglang", vllm, "backends.sglang.args.disaggregation_mode='null'"
     )
     assert [row["status"] for row in rows] == ["planned"] * 2
+
+
+@pytest.mark.parametrize(("version", "context"), [("0.5.10.post1", 16384), ("0.5.16", 1408)])
+def test_an_sglang_that_would_crash_on_a_short_context_gets_a_whole_prefill_chunk(version, context):
+    (launch,) = planned("model=qwen3-8b", "backend=sglang").groups
+    assert f"--context-length {context}" in command_of(launch, {"sglang": version})
+
+
+@pytest.mark.parametrize(("version", "is_told"), [("0.8.4", True), ("0.26.0", False)])
+def test_only_a_vllm_that_logs_every_prompt_is_told_not_to(version, is_told):
+    assert ("--disable-log-requests" in command_of(planned(*QWEN).groups[0], {"vllm": version})) == is_told
+
+
+@pytest.mark.parametrize(("capability", "block_tokens"), [((9, 0), 64), ((8, 0), 16)])
+def test_an_old_vllm_gets_the_blocks_of_the_mla_kernel_that_the_card_has(capability, block_tokens):
+    (launch,) = planned(*QWEN, "compression=mla:512", "kv_budget=8GiB").groups
+    assert f"--block-size {block_tokens} " in command_of(launch, {"vllm": "0.8.4"}, capability)
+
+
+@pytest.mark.parametrize(("capacity", "is_met"), [(149_760, True), (120_000, False)])
+def test_an_sglang_that_shrinks_its_kv_budget_is_not_measured(capacity, is_met):
+    setup = planned("model=qwen2.5-7b", "backend=sglang", "kv_budget=8GiB").groups[0].setup
+    facts = EngineFacts(kv_capacity_tokens=capacity)
+    assert (engine_for("sglang").why_budget_is_unmet(setup, facts) is None) == is_met

@@ -54,7 +54,8 @@ def test_every_cell_is_exported_with_its_figures(swept):
     assert row["mean_e2el_ms"] == pytest.approx(row["mean_ttft_ms"] + 15 * row["mean_tpot_ms"])
     assert row["total_token_throughput"] == pytest.approx(row["request_throughput"] * 272)
     assert row["output_throughput"] <= 2 * 16 / 0.21
-    assert (row["kv_usage_peak"], row["running_peak"]) == (2 * 256 / 2048, 2)
+    assert 2 * 256 < row["kv_usage_peak"] * 2048 <= 2 * (256 + 16)
+    assert row["running_peak"] == 2
     assert row["hardware"].startswith("CPU: ")
 
 

@@ -165,7 +165,10 @@ def test_https_with_a_key_and_a_million_token_prompt_and_no_trust_in_a_strange_c
     project, flags = Project(tmp_path), [*SLOW, "--api-key", "sesame-street", "--no-metrics", "--certificate"]
     trusted, strange = (write_certificate(tmp_path / name) for name in ("trusted.pem", "strange.pem"))
     project.env |= {"SSL_CERT_FILE": str(trusted), "DOOR": "sesame-street"}
-    with running_engine(*flags, trusted) as good, running_engine(*flags, strange) as bad:
+    with (
+        running_engine(*flags, trusted, "--kv-cache-memory-bytes", 2**40) as good,
+        running_engine(*flags, strange) as bad,
+    ):
         backends = {
             name: {"kind": "endpoint", "url": server.url.replace("http", "https"), "api_key_env": "DOOR"}
             for name, server in {"good": good, "bad": bad}.items()

@@ -11,7 +11,11 @@ workload:
   concurrency: 1
 models:
   deepseek-r1: {tensor_parallel: 8}
+# A cold start loads 690 GB and compiles DeepGEMM's kernels for up to 20 minutes. The stall is what is sought.
+timeouts: {start_s: 5400, stall_s: 1800}
 backends:
-  flashinfer_mla: {kind: sglang, args: {attention_backend: flashinfer}}  # once --enable-flashinfer-mla
-  triton: {kind: sglang, args: {attention_backend: triton}}
+  flashinfer_mla:  # once --enable-flashinfer-mla
+    {kind: sglang, args: {attention_backend: flashinfer, watchdog_timeout: 1800}}
+  triton:
+    {kind: sglang, args: {attention_backend: triton, watchdog_timeout: 1800}}
 assume_gpu: h200

@@ -9,4 +9,7 @@ grid:
 workload:
   output_len: 16384
   requests: 100
+# A round is 1.6 million output tokens: 40 minutes at the published 650 tokens/s.
+rounds: 1
+timeouts: {cell_s: 43200}
 assume_gpu: h100

@@ -9,4 +9,3 @@ workload:
   output_len: 1000
   requests: 1000
   rate: 1
-rounds: 1

@@ -2,14 +2,19 @@
 
 from orchestrator.checks.records import Check
 from orchestrator.engines import engine_for
-from orchestrator.engines.builds import OLDEST_CAPABILITY, OLDEST_DRIVER, Build, dotted, first_past_driver
+from orchestrator.engines.builds import (
+    BLACKWELL,
+    OLDEST_CAPABILITY,
+    OLDEST_DRIVER,
+    Build,
+    dotted,
+    first_past_driver,
+)
 from orchestrator.plan import shape
 from orchestrator.plan.gpu_types import ENGINE_SHARE, WORKING_BYTES
 from orchestrator.plan.records import Launch, Setup
 from orchestrator.text import gibibytes
 from orchestrator.worker.gpus import Card
-
-BLACKWELL = (10, 0)
 
 
 def driver_check(setup: Setup, engine_name: str, build: Build, card: Card) -> Check | None:
@@ -25,7 +30,7 @@ def driver_check(setup: Setup, engine_name: str, build: Build, card: Card) -> Ch
             f"{engine_name} is built for CUDA {build.cuda_major}, which no longer supports the {card.name}",
             _older_release(setup, build.cuda_major - 1) or "use a newer GPU",
         )
-    if card.capability and card.capability >= BLACKWELL and not build.runs_on_blackwell:
+    if card.capability and card.capability[0] >= BLACKWELL and not build.runs_on_blackwell:
         first = next(other for other in engine_for(setup.backend.kind).builds if other.runs_on_blackwell)
         return Check(
             "driver",
@@ -58,8 +63,9 @@ def fit_check(launch: Launch, card: Card, checkpoint_bytes: int | None) -> Check
         return None
     # A checkpoint may be quantized without its config saying so, or hold more than is loaded.
     weights_bytes = min(by_shape, checkpoint_bytes or by_shape) / setup.gpus
-    # The engines' share of the memory limits only a cache that they size themselves.
-    share = 1.0 if setup.kv_budget_bytes else engine.memory_share(setup.backend) or ENGINE_SHARE
+    share = engine.memory_share(setup.backend) or ENGINE_SHARE
+    if setup.kv_budget_bytes and engine.budget_overrides_share:
+        share = 1.0
     room_bytes = card.memory_bytes * share - weights_bytes - WORKING_BYTES
     cache_bytes = setup.kv_budget_bytes or _one_request_bytes(launch)
 

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from orchestrator.checks import gpu, software, storage
+from orchestrator.checks import gpu, software, storage, toolkit
 from orchestrator.checks.records import Assignment, Check, merged
 from orchestrator.config.schema import Config
 from orchestrator.engines import engine_for
+from orchestrator.engines.builds import Build
 from orchestrator.errors import LaunchError
 from orchestrator.plan.records import Setup
 from orchestrator.worker import hub
@@ -39,7 +40,7 @@ class _Node:
         self._cache_dir, self._asks_index = cache_dir, asks_index
         self._cards = visible_gpus().cards()
         self._weights: dict[str, storage.Weights] = {}
-        self._engines: dict[tuple[str, Card | None], list[Check | None]] = {}
+        self._engines: dict[tuple[str, str, Card | None], list[Check | None]] = {}
 
     def launch_checks(self, assignment: Assignment) -> Iterator[Check | None]:
         setup, card = assignment.launch.setup, self._card_for(assignment)
@@ -47,9 +48,10 @@ class _Node:
         if not self._cards and setup.backend.gpus is None and (fault := driver_fault()):
             remedy = "after an upgrade of the driver, restart the machine; `nvidia-smi` must work"
             yield Check("driver", f"NVIDIA's driver does not answer: {fault}", remedy)
-        if (setup.backend_name, card) not in self._engines:
-            self._engines[setup.backend_name, card] = list(self._engine_checks(setup, card))
-        yield from self._engines[setup.backend_name, card]
+        engine_key = setup.backend_name, repr(setup.compression_args.get("kv_cache_dtype")), card
+        if engine_key not in self._engines:
+            self._engines[engine_key] = list(self._engine_checks(setup, card))
+        yield from self._engines[engine_key]
         yield storage.shared_memory_check(setup)
 
         path, checkpoint_bytes = setup.model.path, None
@@ -94,8 +96,17 @@ class _Node:
             return
         yield software.glibc_check(name, build)
         if card:
-            env = os.environ | {variable: str(value) for variable, value in backend.env.items()}
             yield gpu.driver_check(setup, name, build, card)
-            yield software.compiler_check(python, env)
-            if build.needs_toolkit:
-                yield software.nvcc_check(name, build, card, env)
+            yield from _toolkit_checks(setup, name, build, card, python)
+
+
+def _toolkit_checks(setup: Setup, name: str, build: Build, card: Card, python: str | None) -> Iterator[Check]:
+    engine = engine_for(setup.backend.kind)
+    env = os.environ | {variable: str(value) for variable, value in setup.backend.env.items()}
+    yield toolkit.compiler_check(python, env)
+    if build.needs_cpp20:
+        yield toolkit.cpp20_check(name, env)
+    for library, package in engine.system_libraries:
+        yield toolkit.library_check(name, library, package, env)
+    if engine.needs_toolkit(setup, build, card.capability):
+        yield toolkit.nvcc_check(name, build, card, env)

@@ -1,10 +1,9 @@
-"""Whether a node has what an engine needs to be installed, and to compile its kernels."""
+"""Whether a node has what an engine needs to be installed."""
 
 import os
 import platform
 import re
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -18,12 +17,8 @@ from orchestrator.errors import UsageError
 from orchestrator.plan.records import Setup
 from orchestrator.plan.sources import find_release, python_candidates
 from orchestrator.worker.environments import built_for, cached_environment, installed_packages
-from orchestrator.worker.gpus import Card
 from orchestrator.worker.installer import VENV, install_advice
 from orchestrator.worker.interpreters import find_interpreter, version_of
-
-OLDEST_NVCC = (12, 3)  # for DeepGEMM
-_HEADERS = "import sysconfig; print(sysconfig.get_config_var('INCLUDEPY'))"
 
 
 def standard_build(backend: BackendConfig) -> Build | None:
@@ -92,37 +87,3 @@ def engine_check(setup: Setup, engine_name: str, cache_dir: Path) -> Check:
     if not day:
         return Check("engine", f"{engine_name} will get today's packages, as its source gives no date")
     return Check("engine", f"{engine_name} will be installed with the packages of {day}")
-
-
-def compiler_check(python: str | None, env: dict[str, str]) -> Check:
-    """Triton builds a small C extension for each kernel that it launches."""
-    path = env.get("PATH")
-    if not (env.get("CC") or shutil.which("gcc", path=path) or shutil.which("clang", path=path)):
-        missing = "there is no C compiler, which Triton needs"
-        return Check("toolkit", missing, "install gcc and g++ (Debian: build-essential), or set CC")
-    if python:
-        asked = subprocess.run([python, "-c", _HEADERS], capture_output=True, text=True, check=False)
-        if not asked.returncode and not Path(asked.stdout.strip(), "Python.h").exists():
-            missing = f"there is no Python.h in {asked.stdout.strip()}, which Triton needs"
-            return Check("toolkit", missing, "install Python's headers (Debian: python3-dev)")
-    return Check("toolkit", "a C compiler and Python's headers are there")
-
-
-def nvcc_check(engine_name: str, build: Build, card: Card, env: dict[str, str]) -> Check:
-    """It is looked for where PyTorch and SGLang look."""
-    home = env.get("CUDA_HOME") or env.get("CUDA_PATH")
-    on_path = shutil.which("nvcc", path=env.get("PATH"))
-    nvcc = f"{home}/bin/nvcc" if home else on_path or "/usr/local/cuda/bin/nvcc"
-    remedy = f"install the toolkit of CUDA {build.cuda_major} or load its module, and point CUDA_HOME at it"
-    if not shutil.which(nvcc):
-        return Check(
-            "toolkit", f"{engine_name} compiles kernels with nvcc, and there is none at {nvcc}", remedy
-        )
-    said = subprocess.run([nvcc, "--version"], capture_output=True, text=True, check=False).stdout
-    version = release_of(said.partition("release ")[2])
-    found = f"{engine_name} compiles kernels with nvcc {dotted(version)}"
-    if card.cuda and version[:1] > card.cuda[:1]:
-        return Check("toolkit", f"{found}, but the driver supports only CUDA {dotted(card.cuda)}", remedy)
-    if () < version < OLDEST_NVCC:
-        return Check("toolkit", f"{found}, but needs {dotted(OLDEST_NVCC)} or later", remedy)
-    return Check("toolkit", found)

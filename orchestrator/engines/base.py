@@ -26,6 +26,7 @@ class Site(Struct, frozen=True, kw_only=True):
     served_model: str
     version: str = ""
     trace_dir: str | None = None  # set in a launch that profiles
+    capability: tuple[int, ...] | None = None  # of its GPUs
 
 
 class EngineSample(Struct, frozen=True, kw_only=True):
@@ -64,6 +65,8 @@ class Engine:
     builds: tuple[Build, ...] = ()
     weight_saving_args: tuple[str, ...] = ()  # with one of these, the GPUs hold less than the checkpoint
     cpu_shared_memory_bytes = 0
+    system_libraries: tuple[tuple[str, str], ...] = ()  # on a GPU, each with its Debian package
+    budget_overrides_share = False  # or else its share of the memory limits a kv_budget too
 
     def check(self, backend: BackendConfig, where: str) -> None:
         """Refuses settings that would be ignored, or that would make a result's labels untrue."""
@@ -77,6 +80,14 @@ class Engine:
 
     def why_not_runnable(self, backend: BackendConfig, on_gpu: bool) -> str | None:
         """What stops a sweep but not a plan."""
+        return None
+
+    def needs_toolkit(self, setup: Setup, build: Build, capability: tuple[int, ...] | None) -> bool:
+        """Whether it compiles kernels with the machine's nvcc, on a GPU of this compute capability."""
+        return build.needs_toolkit
+
+    def why_budget_is_unmet(self, setup: Setup, facts: EngineFacts) -> str | None:
+        """For an engine that starts with a smaller cache than it was asked for."""
         return None
 
     def max_sequences(self, backend: BackendConfig, gpu: Hardware) -> int | None:

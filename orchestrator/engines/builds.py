@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 Release = tuple[int, ...]
+HOPPER, BLACKWELL = 9, 10  # the major number of their compute capability
 # The oldest compute capability for which each major version of CUDA has kernels in PyTorch's wheels.
 OLDEST_CAPABILITY = {12: (5, 0), 13: (7, 5)}
 # Any driver of a major version of CUDA runs programs built for a later minor one.
@@ -20,6 +21,7 @@ class Build(Struct, frozen=True, kw_only=True):
     glibc: Release
     runs_on_blackwell: bool = True
     needs_toolkit: bool = False  # it compiles kernels with the machine's nvcc
+    needs_cpp20: bool = False
 
 
 def release_of(version: str) -> Release:

@@ -6,8 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from orchestrator.config.schema import BackendConfig
-from orchestrator.engines.base import EngineFacts, GetJson, Series
-from orchestrator.engines.builds import Release
+from orchestrator.engines.base import EngineFacts, GetJson, Series, Site
 from orchestrator.engines.vllm import Vllm
 from orchestrator.plan import shape
 from orchestrator.plan.kv_layout import Layout
@@ -45,7 +44,7 @@ class KvCompress(Vllm):
         queries: int = shape.text_shape(model.config)["num_attention_heads"] // layout.layers[0].heads
         return layout.sequence_bytes(1) + _heads(layout) * (12 + 8 * queries + 21 / BLOCK_TOKENS)
 
-    def own_args(self, setup: Setup, release: Release) -> dict[str, Any]:
+    def own_args(self, setup: Setup, site: Site) -> dict[str, Any]:
         blocks = None
         if setup.kv_budget_bytes and setup.layout and setup.kv_capacity_tokens:
             blocks = setup.kv_capacity_tokens // BLOCK_TOKENS * _heads(setup.layout)

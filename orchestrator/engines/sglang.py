@@ -5,10 +5,13 @@ import re
 from pathlib import Path
 from typing import Any, ClassVar
 
+from msgspec.structs import replace
+
 from orchestrator.config.schema import BackendConfig
 from orchestrator.engines.base import EngineFacts, EngineSample, GetJson, Series, Site
 from orchestrator.engines.builds import Build, release_of
 from orchestrator.engines.installable import InstallableEngine, declare_plugin, dtype_name, mean, total
+from orchestrator.plan import shape
 from orchestrator.plan.records import Launch, Setup
 
 _CUDA_ONLY_PACKAGES = (
@@ -25,7 +28,11 @@ _CUDA_ONLY_PACKAGES = (
     "tokenspeed-mla",
 )
 _CPU_ARGS = {"device": "cpu", "attention_backend": "torch_native", "disable_overlap_schedule": True}
-_ALLOCATED_DTYPE = re.compile(r"KV Cache (?:is allocated|VA upper bound)\. dtype: torch\.(\w+)")
+_ALLOCATED_DTYPE = re.compile(
+    r"(?:KV Cache (?:is allocated|VA upper bound)\.|Using KV cache) dtype: torch\.(\w+)"
+)
+_LARGEST_PREFILL_CHUNK_TOKENS = 16_384  # by default, on any GPU
+_LARGEST_PAGE_TOKENS = 256
 _NOT_SETTINGS = ("internal_states", "launch_command")  # the command holds each launch's port and name
 
 
@@ -45,9 +52,11 @@ class Sglang(InstallableEngine):
     fatal_pattern = r"\] \w+ hit an exception: Traceback"
     builds = (
         Build(since=(0, 4), cuda_major=12, glibc=(2, 28), needs_toolkit=True),
-        Build(since=(0, 5, 11), cuda_major=13, glibc=(2, 34), needs_toolkit=True),
-        Build(since=(1, 0), cuda_major=13, glibc=(2, 34)),  # nvcc is among its packages
+        Build(since=(0, 5, 10), cuda_major=12, glibc=(2, 28), needs_toolkit=True, needs_cpp20=True),
+        Build(since=(0, 5, 11), cuda_major=13, glibc=(2, 34), needs_toolkit=True, needs_cpp20=True),
+        Build(since=(1, 0), cuda_major=13, glibc=(2, 34), needs_cpp20=True),  # nvcc is among its packages
     )
+    system_libraries = (("libnuma.so.1", "libnuma1"),)
     weight_saving_args = (
         "quantization",
         "torchao_config",
@@ -88,6 +97,15 @@ class Sglang(InstallableEngine):
             return "SGLang takes kv_budget in tokens, and this model's have no one size; set kv_budget=null"
         return None
 
+    def why_budget_is_unmet(self, setup: Setup, facts: EngineFacts) -> str | None:
+        asked, made = setup.kv_capacity_tokens, facts.kv_capacity_tokens
+        if not (setup.kv_budget_bytes and asked and made) or made > asked - _LARGEST_PAGE_TOKENS:
+            return None
+        return (
+            f"the engine had room for {made:,} of the {asked:,} tokens of kv_budget; "
+            "lower that, or raise args.mem_fraction_static"
+        )
+
     def packages(self, backend: BackendConfig) -> list[str]:
         packages = super().packages(backend)
         if () < release_of(backend.version or "") < (0, 5, 3):  # until then, the server was an extra
@@ -126,6 +144,12 @@ class Sglang(InstallableEngine):
             "max_total_tokens": launch.setup.kv_capacity_tokens if launch.setup.kv_budget_bytes else None,
             **({} if launch.setup.gpus else _CPU_ARGS),
         }
+        if launch.setup.gpus and (0, 5, 10) <= release_of(site.packages.get("sglang", "")) < (0, 5, 16):
+            # These capture CUDA graphs of a whole prefill chunk, and crash if the context is shorter.
+            chunk_tokens = min(
+                _LARGEST_PREFILL_CHUNK_TOKENS, shape.context_tokens(launch.setup.model.config) or 0
+            )
+            launch = replace(launch, context_tokens=max(launch.context_tokens, chunk_tokens))
         return [site.python, "-m", "sglang.launch_server", *self.flags(launch, own)]
 
     def sample(self, series: Series) -> EngineSample:

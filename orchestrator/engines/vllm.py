@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from orchestrator.config.schema import BackendConfig
 from orchestrator.engines.base import EngineFacts, EngineSample, GetJson, Series, Site
-from orchestrator.engines.builds import Build, Release, release_of
+from orchestrator.engines.builds import HOPPER, Build, release_of
 from orchestrator.engines.installable import InstallableEngine, declare_plugin, dtype_name, mean, total
 from orchestrator.errors import LaunchError
 from orchestrator.plan.records import Hardware, Launch, Setup
@@ -40,6 +40,7 @@ class Vllm(InstallableEngine):
     max_sequences_args = ("max_num_seqs",)
     memory_share_arg = "gpu_memory_utilization"
     frees_windows = True
+    budget_overrides_share = True
     negates_flags = True
     fatal_pattern = (
         r"ERROR [^\n]*\] (?:(?:EngineCore|WorkerProc) failed to start\.|EngineCore encountered a fatal error"
@@ -100,6 +101,13 @@ class Vllm(InstallableEngine):
             )
         return None
 
+    def needs_toolkit(self, setup: Setup, build: Build, capability: tuple[int, ...] | None) -> bool:
+        """FlashAttention takes an fp8 cache only on Hopper. Elsewhere FlashInfer does, which compiles."""
+        is_fp8 = str(setup.compression_args.get("kv_cache_dtype")).startswith("fp8")
+        chooses_kernel = "attention_backend" not in setup.backend.args
+        has_flashinfer = build.since >= (0, 12)
+        return bool(is_fp8 and chooses_kernel and has_flashinfer and capability and capability[0] != HOPPER)
+
     def max_sequences(self, backend: BackendConfig, gpu: Hardware) -> int | None:
         small = (
             backend.env.get("VLLM_USE_V1") in ("0", 0)
@@ -120,14 +128,17 @@ class Vllm(InstallableEngine):
     def profiler_environment(self, trace_dir: str) -> dict[str, str]:
         return {"VLLM_TORCH_PROFILER_DIR": trace_dir}  # before 0.13
 
-    def own_args(self, setup: Setup, release: Release) -> dict[str, Any]:
+    def own_args(self, setup: Setup, site: Site) -> dict[str, Any]:
+        release = release_of(site.packages.get("vllm", ""))
         if not (setup.kv_budget_bytes and release and release < (0, 11)):
             return {"kv_cache_memory_bytes": setup.kv_budget_bytes}
         if not (setup.layout and setup.layout.is_uniform and setup.kv_capacity_tokens):
             raise LaunchError(
                 "before 0.11, vLLM takes kv_budget in blocks, and this model's have no one size"
             )
-        block_tokens = int(setup.backend.args.get("block_size") or (64 if setup.layout.is_mla else 16))
+        # FlashMLA needs blocks of 64. Where it does not run, that size would rule out Triton's kernel too.
+        has_flash_mla = setup.layout.is_mla and (not site.capability or site.capability[0] == HOPPER)
+        block_tokens = int(setup.backend.args.get("block_size") or (64 if has_flash_mla else 16))
         return {
             "block_size": block_tokens,
             "num_gpu_blocks_override": setup.kv_capacity_tokens // block_tokens,
@@ -142,8 +153,10 @@ class Vllm(InstallableEngine):
         own = {
             "port": site.port,
             "served_model_name": site.served_model,
-            **self.own_args(launch.setup, release),
+            **self.own_args(launch.setup, site),
         }
+        if (0, 8) <= release < (0, 10, 1):  # these log every prompt, in the process that streams the tokens
+            own["disable_log_requests"] = True
         if site.trace_dir and (not release or release >= (0, 13)) and self.builds_environment:
             own["profiler_config"] = {
                 "profiler": "torch",

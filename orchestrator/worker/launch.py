@@ -155,6 +155,8 @@ class LaunchRun:
         startup_s = time.monotonic() - server.started_s if server.process else None
         found = sampler.engine.facts(self.setup, sampler.series(), server.target.get_json, server.log())
         self.provenance |= {"engine_settings": found.settings, "kernels": found.kernels}
+        if problem := sampler.engine.why_budget_is_unmet(self.setup, found):
+            raise LaunchError(problem)
         self.started_cold = found.started_cold
         self._first_on_node = server.is_first_start()
         self._gpu_pids_when_ready = self.gpus.pids()

@@ -22,6 +22,7 @@ from orchestrator.plan.records import PROFILE_REPEAT, Launch, Setup
 from orchestrator.worker.cache import built_once
 from orchestrator.worker.claims import take
 from orchestrator.worker.environments import engine_caches, ensure_python, installed_packages
+from orchestrator.worker.gpus import visible_gpus
 from orchestrator.worker.process import GuardedProcess
 from orchestrator.worker.provenance import describe_environment
 from orchestrator.worker.weights import ensure_model
@@ -44,6 +45,7 @@ _COMPILE_CACHES = (
     "TORCHINDUCTOR_CACHE_DIR",
     "TRITON_CACHE_DIR",
     "FLASHINFER_WORKSPACE_BASE",
+    "TVM_FFI_CACHE_DIR",
 )
 
 
@@ -106,6 +108,7 @@ def serve(launch: Launch, config: Config, cwd: str) -> Iterator[Server]:
             env = {variable: str(compiled / variable.lower()) for variable in _COMPILE_CACHES} | env
         # Two servers can share a port without an error; only ours answers to this name.
         name = f"model-{uuid.uuid4().hex[:12]}"
+        cards = visible_gpus().cards() if setup.gpus else []
         site = Site(
             python=python,
             packages=packages,
@@ -114,6 +117,7 @@ def serve(launch: Launch, config: Config, cwd: str) -> Iterator[Server]:
             served_model=name,
             version=backend.version or "",
             trace_dir=trace_dir,
+            capability=cards[0].capability if cards else None,
         )
         env |= {variable: fill(env[variable], site) for variable in backend.env}
         command = engine.command(launch, site)

@@ -18,7 +18,14 @@ from kv_cache import KvCache, Sequence
 BLOCK_TOKENS = 16
 BYTES_PER_TOKEN = 23040  # smollm2-135m
 TEMPLATE_TOKENS = 5
-SWITCHES = ("ignore-kv-dtype", "forget-with-fp8", "enforce-eager", "enable-kvcompress", "trust-remote-code")
+SWITCHES = (
+    "disable-log-requests",
+    "ignore-kv-dtype",
+    "forget-with-fp8",
+    "enforce-eager",
+    "enable-kvcompress",
+    "trust-remote-code",
+)
 # The KV-Compress fork forbids every field that it does not declare. These are its that we may use.
 FORK_FIELDS = {
     "model",
