@@ -11,7 +11,7 @@ import psutil
 import pytest
 from helpers import can_unshare, fake_command, fake_vllm, free_port, give_gpus
 
-from orchestrator.cluster.private_ray import NORMAL_PRIORITY, private_head
+from orchestrator.cluster.private_ray import GPUS_VISIBLE, NORMAL_PRIORITY, private_head
 
 
 @contextmanager
@@ -22,7 +22,7 @@ def cluster(project, gpus, *more_options, env=None, port=None):
         env = {
             name: value
             for name, value in (project.env | private | (env or {})).items()
-            if name not in NORMAL_PRIORITY
+            if name not in NORMAL_PRIORITY | GPUS_VISIBLE
         }
         options = [
             f"--port={port}",

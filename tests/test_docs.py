@@ -65,6 +65,8 @@ def test_a_command_of_the_manual_runs_or_if_it_needs_a_gpu_is_planned(command, u
             [word for word in words if "=" in word or "-dir" in word or word == "."],
         )
         verb, words = "plan", words + [f"backend={','.join(ends)}"] * bool(ends)
+    elif verb in ("check", "prepare"):  # they would ask the hub; test_check.py and test_prepare.py run them
+        verb, words = "plan", [word for word in words if word != "--launch"]
     elif verb not in VERBS:
         verb, words = "plan", [verb, *words]
     for backend in (word for word in words if verb == "compare" and "@" in word):

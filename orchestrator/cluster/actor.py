@@ -80,6 +80,7 @@ class Worker:
             self._wait_for_devices(launch.setup, device, float("inf"))
             return
         context = self._context
+        context.enter()  # some releases of Ray set their thread limit again for each call
         yield from LaunchRun(
             launch, device, self._withdrawn[job], context.config, context.sweep_id, context.cwd
         ).run()

@@ -26,7 +26,7 @@ from orchestrator.cluster.actor import (
 from orchestrator.cluster.devices import Node
 from orchestrator.cluster.job import Ended, Job
 from orchestrator.cluster.placement import Slot, cores_for
-from orchestrator.cluster.private_ray import LOOPBACK_ONLY, NORMAL_PRIORITY, QUIET, private_head
+from orchestrator.cluster.private_ray import GPUS_VISIBLE, LOOPBACK_ONLY, NORMAL_PRIORITY, QUIET, private_head
 from orchestrator.config.schema import Config
 from orchestrator.errors import UsageError, one_line
 from orchestrator.results.records import Event
@@ -61,7 +61,7 @@ def open_pool(config: Config, sweep_id: str) -> Iterator["Pool"]:
             on_loopback = str(settings.address).startswith(("127.", "localhost"))
             for_ray = QUIET | (LOOPBACK_ONLY if on_loopback else {})
             # With the package sent along, no node can measure by another release's rules.
-            runtime_env = {"env_vars": NORMAL_PRIORITY, "py_modules": [str(PACKAGE)]}
+            runtime_env = {"env_vars": NORMAL_PRIORITY | GPUS_VISIBLE, "py_modules": [str(PACKAGE)]}
             options = {"address": settings.address, "runtime_env": runtime_env}
         users = {name: os.environ.get(name) for name in (*for_ray, "OMP_NUM_THREADS")}
         os.environ.update(for_ray)

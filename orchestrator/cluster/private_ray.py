@@ -13,6 +13,8 @@ QUIET = {
 }
 LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # despite its name, also on Linux
 NORMAL_PRIORITY = {"RAY_worker_niceness": "0"}  # an unprivileged process cannot take niceness back
+# Or else some releases hide a node's GPUs from the tasks that only look at them.
+GPUS_VISIBLE = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
 MAX_TEMP_DIR_CHARS = 20  # Ray adds about 85, and a socket's path ends at 107
 _TOKEN = secrets.token_hex(32)  # a process keeps the first token that Ray reads, also for its next head
 
@@ -30,4 +32,4 @@ def private_head() -> Iterator[dict[str, str]]:
         Path(home, ".ray").mkdir(mode=0o700)
         Path(home, ".ray/auth_token").touch(mode=0o600)
         Path(home, ".ray/auth_token").write_text(_TOKEN)  # or Ray makes one, and says so
-        yield {"HOME": home, "RAY_TMPDIR": home, **QUIET, **LOOPBACK_ONLY, **NORMAL_PRIORITY}
+        yield {"HOME": home, "RAY_TMPDIR": home, **QUIET, **LOOPBACK_ONLY, **NORMAL_PRIORITY, **GPUS_VISIBLE}
