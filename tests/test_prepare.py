@@ -12,6 +12,7 @@ from mirrors import REVISION
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.schema import BackendConfig
 from orchestrator.plan.sources import OWN_PYTHON, find_release
+from orchestrator.worker import interpreters
 
 SMOL = Catalog().load("model", "smollm2-135m")["config"]
 MODEL_FILES = {
@@ -66,6 +67,13 @@ def test_the_python_is_our_own_unless_the_release_has_no_wheel_for_it(mirror, mo
     settings = {"kind": "vllm", "packages": ("vllm=={version}",), "python_versions": (other, OWN_PYTHON)}
     found = [find_release(BackendConfig(**settings, version=version), "") for version in ("1.0", "2.0")]
     assert [release.python_version for release in found] == [OWN_PYTHON, other]
+
+
+def test_a_python_other_than_our_own_is_found_on_the_path(tmp_path, monkeypatch):
+    monkeypatch.setattr(interpreters, "OWN_PYTHON", "3.98")
+    monkeypatch.setenv("PATH", str(Path(sys.executable).resolve().parent))
+    found = interpreters.find_interpreter(["3.99", OWN_PYTHON], tmp_path)
+    assert interpreters.version_of(Path(found)) == OWN_PYTHON
 
 
 def test_a_python_that_cannot_be_had_is_named(project, mirror):

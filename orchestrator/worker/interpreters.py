@@ -49,5 +49,5 @@ def version_of(python: Path) -> str | None:
 
 def _uv_python(cache_dir: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
     env = os.environ | {"UV_PYTHON_INSTALL_DIR": str(cache_dir / PYTHONS)}
-    command = [find_uv_bin(), "--quiet", "python", *arguments]
+    command = [find_uv_bin(), "python", *arguments]
     return subprocess.run(command, env=env, capture_output=True, text=True, check=False)
