@@ -7,7 +7,7 @@ from types import MappingProxyType
 import pytest
 from helpers import Project, can_unshare, fake_vllm, free_port, give_gpus, one
 
-from orchestrator.checks.gpu import driver_check
+from orchestrator.checks.gpu import driver_check, fit_check
 from orchestrator.checks.records import Check
 from orchestrator.checks.software import glibc_check, standard_build
 from orchestrator.checks.toolkit import cpp20_check, library_check, nvcc_check
@@ -53,8 +53,8 @@ def setup_of(backend):
     return make_plan(compose(overrides, Catalog()), Catalog(), Hardware(True)).groups[0].setup
 
 
-def card(cuda=(13, 0), capability=(9, 0)):
-    return Card(name="card", memory_bytes=None, driver=None, cuda=cuda, capability=capability)
+def card(cuda=(13, 0), capability=(9, 0), memory_bytes=None):
+    return Card(name="card", memory_bytes=memory_bytes, driver=None, cuda=cuda, capability=capability)
 
 
 def test_a_too_old_driver_is_named_and_the_sweep_refused_before_any_download(machine, mirror):
@@ -147,6 +147,30 @@ def test_an_existing_environment_is_judged_by_the_cuda_of_its_torch(project):
 def test_a_python_that_is_not_there_refuses_the_sweep(project):
     project.write_sweep({"good": fake_vllm(), "typo": fake_vllm() | {"python": "/no/python"}})
     assert "is not a program: /no/python" in project.run("ray.gpus=1", code=2).stderr
+
+
+def test_a_python_without_the_engine_is_named(project):
+    project.write_sweep({"bare": fake_vllm() | {"env": {}}})
+    assert "is no Python with that engine" in one(problems(project, *project.sweep))["found"]
+
+
+@pytest.mark.parametrize(
+    ("model", "setting", "fits"),
+    [
+        ("qwen3-8b", "seed=0", True),
+        ("qwen3-8b", "backends.vllm.args.max_model_len=40960", False),
+        ("qwen3-8b", "backends.vllm.args.dtype=float32", False),
+        ("qwen3-8b", "backends.vllm.args.kv_cache_memory_bytes=40000000000", None),
+        ("llama-3.1-70b", "backends.vllm.args.pp=8", True),
+        ("llama-3.1-70b", "backends.vllm.args.dp=8", False),
+        ("deepseek-r1", "models.deepseek-r1.config.interleave_moe_layer_step=2", None),
+    ],
+)
+def test_the_fit_on_22_gib_follows_the_engines_arguments(model, setting, fits):
+    config = compose([f"model={model}", "backend=vllm", setting], Catalog())
+    launch = make_plan(config, Catalog(), Hardware(True)).groups[0]
+    found = fit_check(launch, card(memory_bytes=22 * 2**30), checkpoint_bytes=None)
+    assert (found and found.remedy is None) == fits
 
 
 def test_gated_weights_are_checked_without_a_download(project, mirror):

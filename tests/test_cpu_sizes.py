@@ -4,6 +4,7 @@ import pytest
 
 from orchestrator.cli.planning import plan_for
 from orchestrator.config.catalog import Catalog
+from orchestrator.nightly.versions import newest_versions
 from orchestrator.plan import shape
 from orchestrator.plan.records import Hardware
 
@@ -57,3 +58,14 @@ def test_a_gpu_named_on_the_command_line_is_never_replaced_by_the_cpu():
 
 def test_ones_own_build_of_vllm_can_run_a_cpu_size(plan):
     assert plan("+sweep=kv_methods", "backends.vllm.python=python3")[0]["backend_version"] is None
+
+
+def test_a_cpu_size_holds_no_gpu_even_where_there_is_one(plan):
+    assert {row["gpus"] for row in plan("+sweep=cpu/kv_methods", "ray.gpus=1")} == {0}
+
+
+def test_a_night_keeps_the_stand_ins_and_their_versions():
+    sweep = ["+sweep=cpu/kv_compress"]
+    pinned = newest_versions(plan_for(sweep, Catalog()), Catalog()).overrides
+    setup = plan_for([*sweep, *pinned], Catalog()).groups[0].setup
+    assert (setup.backend_name, "KV-Compress" in setup.stands_in_for) == ("vllm@0.29.0", True)

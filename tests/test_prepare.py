@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -94,7 +95,7 @@ def test_the_newest_release_is_one_that_the_driver_can_run(project, mirror):
     for version in ("0.19.1", "0.19.2", "0.36.0"):
         mirror.publish("vllm", version, "2026-07-25")
     done = project.cli("prepare", "--newest", *FOR_GPUS, "backend=vllm", "assume_cuda=12.8")
-    assert done.stdout.splitlines() == ["grid.backend=['vllm@0.19.2']", "compare.base='auto'"]
+    assert done.stdout.splitlines() == ["backends.vllm.version='0.19.2'"]
     assert "vllm 0.36.0 is out, but it needs a newer driver" in done.stderr
 
 
@@ -126,7 +127,9 @@ def test_a_prepared_cache_runs_a_sweep_at_another_path_with_no_network(project, 
 def test_changes_to_a_config_reach_real_weights_and_prepare_takes_over_an_earlier_download(project, mirror):
     mirror.add_model("acme/tiny", MODEL_FILES)
     (project.folder / "model").mkdir()
-    (project.folder / "model/tiny.yaml").write_text(json.dumps({"path": "acme/tiny", "config": SMOL}))
+    (project.folder / "model/tiny.yaml").write_text(
+        json.dumps({"path": "acme/tiny", "config": SMOL | {"a": 1}})
+    )
     models = {"tiny": {"config": {"model_type": "another"}}}
     backends = {"fake": fake_vllm(trace=str(project.trace))}
     project.write_sweep(backends, {"model": ["tiny"]}, dummy_weights=False, models=models)
@@ -134,9 +137,32 @@ def test_changes_to_a_config_reach_real_weights_and_prepare_takes_over_an_earlie
     served = project.folder / project.engines()[0]["args"]["model"]
     assert json.loads((served / "config.json").read_text()) == SMOL | {"model_type": "another"}
     assert (served / "model.safetensors").read_bytes() == b"weights"
-    assert project.export()[0]["weights"] == f"acme/tiny {REVISION[:12]}"
+    weights = project.export()[0]["weights"]
+    assert weights.startswith(f"acme/tiny {REVISION[:12]}, config ")
 
-    project.cli("prepare", *project.sweep, "ray.gpus=1")
+    shutil.rmtree(project.folder / "model")
+    script = next(project.folder.glob("runs/artifacts/**/reproduce.sh"))
+    env = project.env | {"PATH": f"{Path(sys.executable).parent}:{project.env['PATH']}"}
+    subprocess.run(["sh", script, "ray.gpus=1"], cwd=project.folder, env=env, check=True)
+    assert (project.engines()[1]["args"]["model"], project.export()[0]["weights"]) == (str(served), weights)
+
+    project.cli("prepare", *project.sweep, "model=acme/tiny", "~models.tiny", "ray.gpus=1")
     shutil.rmtree(mirror.folder / "hf")
     assert next(project.folder.glob("cache/models/*/*/model.safetensors")).read_bytes() == b"weights"
     assert mirror.downloads.count("model.safetensors") == 1
+
+
+def test_prepare_mends_a_copy_that_was_cut_short(project, mirror):
+    shards = {f"model-0000{number}-of-00002.safetensors": b"half" for number in (1, 2)}
+    mirror.add_model("acme/tiny", {"config.json": MODEL_FILES["config.json"], **shards})
+    mirror.publish("vllm", "0.26.0", "2026-07-25")
+    sweep = ("model=acme/tiny", "backend=vllm@0.26.0", "ray.gpus=1")
+    assert "has the packages of 2026-07-26" in project.cli("prepare", *sweep).stderr
+    (shard,) = project.folder.glob("cache/models/*/*/model-00002*")
+    (packages,) = project.folder.glob("cache/envs/*/venv/lib")
+    shard.unlink()
+    shutil.rmtree(packages)
+    said = project.cli("check", *sweep).stdout
+    assert ("is downloaded" in said, "is in cache_dir" in said) == (False, False)
+    project.cli("prepare", *sweep)
+    assert (shard.exists(), packages.exists()) == (True, True)

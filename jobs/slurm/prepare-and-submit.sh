@@ -15,5 +15,5 @@ fi
 # It prints one override a line. If it fails, no GPU is asked for.
 printed=$(/opt/kv-orchestrator/with-env python -m orchestrator prepare --newest +sweep=long_context \
     assume_gpu=h100 assume_cuda=13.0 cache_dir="$HOME/.cache/orchestrator")
-mapfile -t versions <<<"$printed"
+mapfile -t versions < <(printf %s "$printed")
 exec sbatch /opt/kv-orchestrator/jobs/slurm/nightly.sbatch "${versions[@]}"

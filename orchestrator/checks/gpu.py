@@ -59,17 +59,28 @@ def fit_check(launch: Launch, card: Card, checkpoint_bytes: int | None) -> Check
     """Where it is in doubt it lets the launch try, so each size is the least that is likely."""
     setup, engine = launch.setup, engine_for(launch.setup.backend.kind)
     by_shape = shape.weight_bytes(setup.model.config)
-    if not (card.memory_bytes and by_shape) or setup.backend.args.keys() & set(engine.weight_saving_args):
+    args = setup.backend.args
+    if not (card.memory_bytes and by_shape) or args.keys() & {
+        *engine.weight_saving_args,
+        *engine.kv_size_args,
+    }:
         return None
     # A checkpoint may be quantized without its config saying so, or hold more than is loaded.
-    weights_bytes = min(by_shape, checkpoint_bytes or by_shape) / setup.gpus
+    whole_bytes = min(by_shape, checkpoint_bytes or by_shape) * (2 if shape.is_float32(args) else 1)
+    stages = engine.pipeline_stages(setup.backend)
+    # Replicas each hold all of a dense model, but may divide the experts of another.
+    weights_bytes = whole_bytes / (
+        setup.gpus if shape.expert_count(setup.model.config) else setup.tensor_parallel * stages
+    )
     share = engine.memory_share(setup.backend) or ENGINE_SHARE
     if setup.kv_budget_bytes and engine.budget_overrides_share:
         share = 1.0
     room_bytes = card.memory_bytes * share - weights_bytes - WORKING_BYTES
-    cache_bytes = setup.kv_budget_bytes or _one_request_bytes(launch)
+    tokens = (engine.needs_room_for_context and engine.context_tokens(setup.backend)) or launch.context_tokens
+    request_bytes = setup.layout.sequence_bytes(tokens, setup.tensor_parallel) / stages if setup.layout else 0
+    cache_bytes = setup.kv_budget_bytes or request_bytes
 
-    cache = "kv_budget" if setup.kv_budget_bytes else f"one request of {launch.context_tokens:,} tokens"
+    cache = "kv_budget" if setup.kv_budget_bytes else f"one request of {tokens:,} tokens"
     sizes = (
         f"{gibibytes(weights_bytes)} of weights, {gibibytes(cache_bytes)} for {cache} and "
         f"{gibibytes(WORKING_BYTES)} to work in, of {gibibytes(card.memory_bytes * share)} usable"
@@ -81,15 +92,7 @@ def fit_check(launch: Launch, card: Card, checkpoint_bytes: int | None) -> Check
     remedy = f"use a larger GPU, a tensor_parallel above {setup.tensor_parallel}, or a smaller model"
     if room_bytes >= 2**30:
         smaller = (
-            f"set kv_budget={int(room_bytes / 2**30)}GiB" if setup.kv_budget_bytes else "shorten the inputs"
+            f"set kv_budget={int(room_bytes / 2**30)}GiB" if setup.kv_budget_bytes else "shorten the context"
         )
         remedy = f"{smaller}, or {remedy}"
     return Check("fit", f"{model} does not fit {where}: {sizes}", remedy)
-
-
-def _one_request_bytes(launch: Launch) -> float:
-    setup = launch.setup
-    if not setup.layout:
-        return 0
-    stages = max(1, setup.gpus // setup.tensor_parallel)
-    return setup.layout.sequence_bytes(launch.context_tokens, setup.tensor_parallel) / stages

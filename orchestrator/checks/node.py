@@ -82,12 +82,11 @@ class _Node:
         name = f"{backend.kind} {backend.version}" if backend.version else f"backend '{setup.backend_name}'"
         check, python = software.interpreter_check(setup, name, self._cache_dir)
         yield check
-        is_ours_to_install = bool(backend.version and not backend.python)
-        if self._asks_index and is_ours_to_install:
+        if self._asks_index and backend.is_ours_to_install:
             yield software.engine_check(setup, name, self._cache_dir)
 
         build = software.standard_build(backend)
-        if card and python and not is_ours_to_install:
+        if card and python and not backend.is_ours_to_install:
             try:
                 build = software.installed_build(backend, python)
             except LaunchError as error:

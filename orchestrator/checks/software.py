@@ -4,6 +4,7 @@ import os
 import platform
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -17,21 +18,22 @@ from orchestrator.errors import UsageError
 from orchestrator.plan.records import Setup
 from orchestrator.plan.sources import find_release, python_candidates
 from orchestrator.worker.environments import built_for, cached_environment, installed_packages
-from orchestrator.worker.installer import VENV, install_advice
+from orchestrator.worker.installer import VENV, install_advice, packages_day
 from orchestrator.worker.interpreters import find_interpreter, version_of
+
+_FIND_MODULE = "import importlib.util, sys; print(bool(importlib.util.find_spec(sys.argv[1])))"
 
 
 def standard_build(backend: BackendConfig) -> Build | None:
     """Of a release from the package index. Other builds may be for any CUDA."""
-    if not backend.version or backend.python or not backend.is_standard_build:
+    if not (backend.is_ours_to_install and backend.is_standard_build):
         return None
-    return build_of(engine_for(backend.kind).builds, backend.version)
+    return build_of(engine_for(backend.kind).builds, backend.version or "")
 
 
 def installed_build(backend: BackendConfig, python: str) -> Build | None:
     """Of an environment that is there already. Its PyTorch tells which CUDA it is for."""
-    path = {"PYTHONPATH": str(backend.env["PYTHONPATH"])} if "PYTHONPATH" in backend.env else {}
-    packages = installed_packages(python, os.environ | path)
+    packages = installed_packages(python, _with_its_path(backend))
     known = build_of(engine_for(backend.kind).builds, packages.get(backend.kind, ""))
     in_torch = re.search(r"\+cu(\d+)\d$", packages.get("torch", ""))
     runtime = packages.get("nvidia-cuda-runtime-cu12") or packages.get("nvidia-cuda-runtime") or ""
@@ -39,6 +41,22 @@ def installed_build(backend: BackendConfig, python: str) -> Build | None:
     if not (known and cuda):
         return None
     return replace(known, cuda_major=cuda[0], glibc=(), runs_on_blackwell=True)
+
+
+def _with_its_path(backend: BackendConfig) -> dict[str, str]:
+    path = {"PYTHONPATH": str(backend.env["PYTHONPATH"])} if "PYTHONPATH" in backend.env else {}
+    return os.environ | path
+
+
+def _has_engine(backend: BackendConfig, python: str) -> bool:
+    """Without importing it."""
+    module = engine_for(backend.kind).module or "sys"
+    command = [python, "-c", _FIND_MODULE, module]
+    try:
+        found = subprocess.run(command, env=_with_its_path(backend), capture_output=True, check=False)
+    except OSError:
+        return False
+    return found.stdout.splitlines()[-1:] == [b"True"]
 
 
 def glibc_check(engine_name: str, build: Build) -> Check | None:
@@ -55,9 +73,11 @@ def interpreter_check(setup: Setup, engine_name: str, cache_dir: Path) -> tuple[
     """Also returns the interpreter, if it is on this node."""
     backend = setup.backend
     if backend.python:
-        if found := shutil.which(backend.python):
+        found = shutil.which(backend.python)
+        if found and _has_engine(backend, found):
             return Check("python", f"{engine_name} runs on {found}"), found
-        missing = f"`python` of {engine_name} is not a program: {backend.python}"
+        what = "is no Python with that engine" if found else "is not a program"
+        missing = f"`python` of {engine_name} {what}: {backend.python}"
         return Check("python", missing, "correct the path, or give a version in its place"), None
     if not backend.version:
         return Check("python", f"{engine_name} is installed beside the orchestrator"), sys.executable
@@ -75,8 +95,8 @@ def interpreter_check(setup: Setup, engine_name: str, cache_dir: Path) -> tuple[
 
 
 def engine_check(setup: Setup, engine_name: str, cache_dir: Path) -> Check:
-    if cached_environment(setup, cache_dir):
-        return Check("engine", f"{engine_name} is in cache_dir")
+    if folder := cached_environment(setup, cache_dir):
+        return Check("engine", f"{engine_name} is in cache_dir, with the packages of {packages_day(folder)}")
     try:
         published = find_release(
             setup.backend, f"{engine_name} is not in cache_dir, and cannot be had"
@@ -86,4 +106,4 @@ def engine_check(setup: Setup, engine_name: str, cache_dir: Path) -> Check:
     day = setup.backend.packages_as_of or (published and published.date())
     if not day:
         return Check("engine", f"{engine_name} will get today's packages, as its source gives no date")
-    return Check("engine", f"{engine_name} will be installed with the packages of {day}")
+    return Check("engine", f"{engine_name} can be had, and gets the packages of {day} if those resolve")

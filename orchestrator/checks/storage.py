@@ -15,7 +15,7 @@ from orchestrator.plan.records import Setup
 from orchestrator.text import gibibytes
 from orchestrator.worker import hub
 from orchestrator.worker.environments import cached_environment
-from orchestrator.worker.weights import cached_weights, weights_bytes
+from orchestrator.worker.weights import cached_weights
 
 ENVIRONMENT_BYTES = 5 * 2**30  # the least that an engine takes. Its versions share most files
 SHARED_MEMORY = Path("/dev/shm")
@@ -34,15 +34,17 @@ def find_weights(path: str, cache_dir: Path) -> Weights:
         if not Path(path).is_dir():
             remedy = "put it on every node, or give a hub id"
             return Weights(Check("weights", f"the model's folder is not on this node: {path}", remedy))
-        return Weights(Check("weights", f"{path} is there"), weights_bytes(Path(path)))
+        return Weights(Check("weights", f"{path} is there"), hub.whole_weights_bytes(Path(path)))
     if folder := cached_weights(path, cache_dir):
-        return Weights(Check("weights", f"{path} is downloaded"), weights_bytes(folder))
+        return Weights(Check("weights", f"{path} is downloaded"), hub.whole_weights_bytes(folder))
     snapshot = hub.cached_snapshot(path)
     try:
         files = hub.list_weights(path).weights_bytes
     except LaunchError as error:
-        if snapshot and weights_bytes(snapshot):
-            return Weights(Check("weights", f"{path} is in the hub's cache"), weights_bytes(snapshot))
+        if snapshot and hub.whole_weights_bytes(snapshot):
+            return Weights(
+                Check("weights", f"{path} is in the hub's cache"), hub.whole_weights_bytes(snapshot)
+            )
         remedy = (
             "if it is gated, accept its licence and set HF_TOKEN; for a node without a network, run "
             "`prepare` on one that has it; or set dummy_weights=true"
@@ -55,7 +57,7 @@ def find_weights(path: str, cache_dir: Path) -> Weights:
 
 def environments_bytes(setups: Sequence[Setup], cache_dir: Path) -> int:
     """The least that the engines which are not installed yet will take."""
-    versioned = [setup for setup in setups if setup.backend.version and not setup.backend.python]
+    versioned = [setup for setup in setups if setup.backend.is_ours_to_install]
     installed = {setup.backend.kind for setup in versioned if cached_environment(setup, cache_dir)}
     return ENVIRONMENT_BYTES * len({setup.backend.kind for setup in versioned} - installed)
 

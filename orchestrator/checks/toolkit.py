@@ -20,7 +20,8 @@ _CPP20_HEADERS = ("-include", "concepts", "-include", "ranges")
 def compiler_check(python: str | None, env: Variables) -> Check:
     """Triton builds a small C extension for each kernel that it launches."""
     path = env.get("PATH")
-    if not (env.get("CC") or shutil.which("gcc", path=path) or shutil.which("clang", path=path)):
+    compilers = shlex.split(env.get("CC", ""))[:1] or ["gcc", "clang"]
+    if not any(shutil.which(compiler, path=path) for compiler in compilers):
         missing = "there is no C compiler, which Triton needs"
         return Check("toolkit", missing, "install gcc and g++ (Debian: build-essential), or set CC")
     headers = python and _output([python, "-c", _PRINT_HEADERS], env)

@@ -126,6 +126,8 @@ class _Steps:
     def narrowed(self, pair: Compared, symptom: Judgement) -> list[str]:
         """Overrides that leave one cell, and stop as soon as a version is told from half the loss."""
         overrides = narrowed_to(self.config, [pair.base or {}])
+        # A version that this machine cannot run must fail and be stepped around, not end the search.
+        overrides.append(override("skip_checks", [*self.config.skip_checks, "driver", "toolkit", "glibc"]))
         if symptom.metric in RULES and symptom.change_pct:
             threshold_pct = max(
                 abs(symptom.change_pct) / 2,

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from orchestrator.cluster.devices import is_a
 from orchestrator.config.catalog import Catalog
-from orchestrator.config.compose import at_cpu_size, compose
+from orchestrator.config.compose import at_cpu_size, compose, names_cpu_size
 from orchestrator.config.schema import Config
 from orchestrator.engines import engine_for
 from orchestrator.engines.builds import dotted, first_past_driver, release_of
@@ -27,6 +27,10 @@ _ASSUMPTIONS = ("assume_gpu", "assume_cuda")
 def plan_for(overrides: list[str], catalog: Catalog, hardware: Hardware | None = None) -> Plan:
     """What this command line would run here, unless other hardware is given."""
     config = _checked_config(overrides, catalog)
+    if names_cpu_size(overrides):  # its vLLM is a build for CPUs, and would only hold a GPU
+        if _names_a_gpu(config):
+            raise UsageError("a CPU size takes no assume_gpu, assume_cuda or gpu_type; leave out `cpu/`")
+        return _planned(config, catalog, Hardware(has_gpu=False))
     if not (hardware or config.ray.embedded):
         make_plan(config, catalog, Hardware(has_gpu=True))  # so that a mistake does not wait for Ray
         hardware = _hardware_of_cluster(config)
@@ -47,7 +51,7 @@ def plan_to_show(overrides: list[str], catalog: Catalog) -> Plan:
     """Asks no cluster. A sweep that names its GPU is shown at its full size, which holds its findings."""
     config = _checked_config(overrides, catalog)
     if is_for_elsewhere(overrides, config):
-        return _planned(config, catalog, Hardware(has_gpu=True))
+        return plan_for(overrides, catalog, Hardware(has_gpu=True))
     hardware = _hardware_here(config)
     if hardware.has_gpu or not _names_a_gpu(config):
         return plan_for(overrides, catalog, hardware)

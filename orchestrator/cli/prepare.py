@@ -7,6 +7,7 @@ from functools import partial
 from orchestrator.checks.storage import disk_checks, environments_bytes, find_weights
 from orchestrator.cli.arguments import Arguments, Parser
 from orchestrator.cli.planning import is_for_elsewhere, plan_for, refuse_unrunnable
+from orchestrator.config.compose import override
 from orchestrator.config.schema import Config
 from orchestrator.engines import engine_for
 from orchestrator.engines.builds import OLDEST_DRIVER
@@ -16,7 +17,8 @@ from orchestrator.plan.grid import make_plan
 from orchestrator.plan.records import Hardware, Plan, Setup
 from orchestrator.results.fields import redactor_for
 from orchestrator.text import as_text
-from orchestrator.worker.environments import ensure_python
+from orchestrator.worker.environments import cached_environment, ensure_python
+from orchestrator.worker.installer import packages_day
 from orchestrator.worker.lm_eval import fetch_tasks
 from orchestrator.worker.weights import copy_into_cache, is_in_cache, needs_download
 
@@ -39,7 +41,7 @@ def main(argv: list[str]) -> int:
         if len(plans) > 1:
             raise UsageError("the newest versions depend on the nodes' driver; name it, as assume_cuda=12.8")
         newest = newest_versions(plans[0], arguments.catalog)
-        pinning = newest.overrides
+        pinning = [override(f"backends.{name}.version", version) for name, version in newest.found.items()]
         plans = [plan_for([*arguments.overrides, *pinning], arguments.catalog, plans[0].hardware)]
         for note in newest.notes:
             say(note)
@@ -57,12 +59,16 @@ def main(argv: list[str]) -> int:
         except (LaunchError, OSError) as error:
             failures += 1
             say(f"error: {name}: {error}")
+    folders = {_label(setup): cached_environment(setup, config.cache_path) for setup in _installed(setups)}
+    for label, folder in folders.items():
+        if folder:
+            say(f"{label} has the packages of {packages_day(folder)}")
     if failures:
         return EXIT_INCOMPLETE
     device = "GPUs" if plans[0].hardware.has_gpu else "a CPU (for GPUs elsewhere, add assume_gpu=h100)"
     say(f"{config.cache_path} has all that {config.name} needs on {device}.")
-    for override in pinning:
-        print(override)
+    for line in pinning:
+        print(line)
     return 0
 
 
@@ -95,11 +101,17 @@ def _refuse_what_cannot_be_fetched(
 def _steps(
     setups: Sequence[Setup], hub_ids: Sequence[str], config: Config
 ) -> Iterator[tuple[str, Callable[[], object]]]:
-    for setup in setups:
-        if setup.backend.version and not setup.backend.python:
-            label = f"{setup.backend_name.partition('@')[0]}@{setup.backend.version}"
-            yield label, partial(ensure_python, setup, config.cache_path)
+    for setup in _installed(setups):
+        yield _label(setup), partial(ensure_python, setup, config.cache_path)
     for hub_id in hub_ids:
         yield hub_id, partial(copy_into_cache, hub_id, config.cache_path)
     if config.quality.tasks:
         yield f"the data of {', '.join(config.quality.tasks)}", partial(fetch_tasks, config)
+
+
+def _installed(setups: Sequence[Setup]) -> list[Setup]:
+    return [setup for setup in setups if setup.backend.is_ours_to_install]
+
+
+def _label(setup: Setup) -> str:
+    return f"{setup.backend_name.partition('@')[0]}@{setup.backend.version}"

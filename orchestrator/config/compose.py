@@ -73,6 +73,10 @@ def narrowed_to(config: Config, rows: Sequence[dict[str, Any]]) -> list[str]:
     return [*(override(f"grid.{axis}", values[axis]) for axis in axes), override("dummy_weights", dummy)]
 
 
+def names_cpu_size(overrides: Sequence[str]) -> bool:
+    return any(argument.lstrip("+").startswith("sweep=cpu/") for argument in overrides)
+
+
 def at_cpu_size(overrides: Sequence[str], catalog: Catalog) -> list[str] | None:
     """The same command line with a shipped sweep swapped for its CPU size, if it has one."""
     for position, argument in enumerate(overrides):

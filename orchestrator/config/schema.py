@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from orchestrator.errors import UsageError
+
 ENGINE_AXES = ("model", "backend", "compression", "gpu_type")  # the others are workload fields
 MAX_CELLS = 100_000
 MAX_REQUESTS = 1_000_000
@@ -88,6 +90,10 @@ class BackendConfig(Section, frozen=True, kw_only=True):
     api_key_env: str | None = None
 
     @property
+    def is_ours_to_install(self) -> bool:
+        return bool(self.packages and self.version and not self.python)
+
+    @property
     def is_standard_build(self) -> bool:
         """The engine's own release, from the package index."""
         return self.packages[:1] == (f"{self.kind}=={{version}}",)
@@ -166,4 +172,7 @@ class Config(Section, frozen=True, kw_only=True):
 
     @property
     def cache_path(self) -> Path:
-        return Path(self.cache_dir).expanduser().absolute()
+        try:
+            return Path(self.cache_dir).expanduser().absolute()
+        except RuntimeError:
+            raise UsageError(f"cache_dir names a user who has no home folder: {self.cache_dir}") from None

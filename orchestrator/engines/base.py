@@ -66,6 +66,8 @@ class Engine:
     weight_saving_args: tuple[str, ...] = ()  # with one of these, the GPUs hold less than the checkpoint
     cpu_shared_memory_bytes = 0
     system_libraries: tuple[tuple[str, str], ...] = ()  # on a GPU, each with its Debian package
+    module: str | None = None  # that an environment must have
+    needs_room_for_context = False  # it starts only if its whole context fits the cache
     budget_overrides_share = False  # or else its share of the memory limits a kv_budget too
 
     def check(self, backend: BackendConfig, where: str) -> None:
@@ -107,6 +109,9 @@ class Engine:
 
     def gpus_needed(self, backend: BackendConfig, tensor_parallel: int) -> int:
         return tensor_parallel
+
+    def pipeline_stages(self, backend: BackendConfig) -> int:
+        return 1
 
     def context_tokens(self, backend: BackendConfig) -> int | None:
         """The context length, if the backend's settings give one."""

@@ -81,6 +81,9 @@ class InstallableEngine(Engine):
     def gpus_needed(self, backend: BackendConfig, tensor_parallel: int) -> int:
         return tensor_parallel * math.prod(_count(backend, names) or 1 for names in self.other_parallel_args)
 
+    def pipeline_stages(self, backend: BackendConfig) -> int:
+        return _count(backend, ("pipeline_parallel_size", "pp_size", "pp")) or 1
+
     def context_tokens(self, backend: BackendConfig) -> int | None:
         values = [str(backend.args.get(name)) for name in self.context_args]
         return next((int(value) for value in values if value.isdigit()), None)  # not `auto` or `32k`

@@ -47,6 +47,7 @@ class Sglang(InstallableEngine):
     max_sequences_args = ("max_running_requests",)
     memory_share_arg = "mem_fraction_static"
     negates_flags = False
+    module = "sglang"
     context_reserve_tokens = 2  # closer to the context length, it silently shortens the output
     stop_grace_s = 0.0  # on SIGTERM it waits 5 s and then kills its own processes
     fatal_pattern = r"\] \w+ hit an exception: Traceback"

@@ -40,7 +40,8 @@ class Vllm(InstallableEngine):
     max_sequences_args = ("max_num_seqs",)
     memory_share_arg = "gpu_memory_utilization"
     frees_windows = True
-    budget_overrides_share = True
+    budget_overrides_share = needs_room_for_context = True
+    module = "vllm"
     negates_flags = True
     fatal_pattern = (
         r"ERROR [^\n]*\] (?:(?:EngineCore|WorkerProc) failed to start\.|EngineCore encountered a fatal error"

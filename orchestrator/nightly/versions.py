@@ -14,17 +14,19 @@ from orchestrator.plan.sources import newest_installable, newest_release
 
 class Newest(Struct, frozen=True):
     overrides: list[str]  # with every version in its label, so that a later night can launch it again
+    found: dict[str, str]  # the versions that were looked up, by the backend's name
     notes: list[str]  # on newer releases that cannot run
 
 
 def newest_versions(plan: Plan, catalog: Catalog) -> Newest:
     setups = {cell.setup.backend_name: cell.setup for cell in plan.cells}
-    labels, notes = {}, []
+    labels, found, notes = {}, {}, []
     for label, setup in setups.items():
         backend = None if "@" in label else versioned_backend(label, plan.config, catalog)
         version = backend and backend.version
         if backend and backend.packages and not version:
             version, note = _newest(label, backend, setup, plan)
+            found[label] = version
             notes += [note] if note else []
         labels[label] = f"{label}@{version}" if version else label
     base = plan.config.compare.base
@@ -32,7 +34,7 @@ def newest_versions(plan: Plan, catalog: Catalog) -> Newest:
         override("grid.backend", list(labels.values())),
         override("compare.base", labels.get(base or "", base)),
     ]
-    return Newest(overrides, notes)
+    return Newest(overrides, found, notes)
 
 
 def versioned_backend(name: str, config: Config, catalog: Catalog) -> BackendConfig | None:
@@ -46,6 +48,8 @@ def versioned_backend(name: str, config: Config, catalog: Catalog) -> BackendCon
 
 def _newest(label: str, backend: BackendConfig, setup: Setup, plan: Plan) -> tuple[str, str | None]:
     """The version, and why it is not the newest there is."""
+    if " @ " in backend.packages[0] and setup.backend.version:  # an address lists no releases
+        return setup.backend.version, None
     engine = engine_for(backend.kind)
     failure = f"cannot find the newest release of backend '{label}'; name one, as {label}@VERSION"
     too_new = first_past_driver(engine.builds, plan.hardware.cuda) if setup.gpus else None

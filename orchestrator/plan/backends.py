@@ -67,6 +67,8 @@ def resolve_backend(label: str, config: Config, catalog: Catalog, cuda: Release 
         return replace(backend, python=str(python))
     if not engine.builds_environment or (backend.version is None and _installed_here(backend)):
         return backend
+    if not backend.packages:
+        raise UsageError(f"backend '{label}' has nothing to install; give it `packages` or `python`")
     return with_source(replace(backend, default_version=_default_version(backend, cuda)), label)
 
 

@@ -12,7 +12,7 @@ from orchestrator.config.catalog import Catalog
 from orchestrator.config.check import checked
 from orchestrator.config.schema import Config, ModelConfig
 from orchestrator.errors import UsageError, one_line, unknown
-from orchestrator.plan.shape import TRANSMLA_IMPORT, Model, vocab_size, with_changes
+from orchestrator.plan.shape import TRANSMLA_IMPORT, Model, text_shape, vocab_size, with_changes
 
 HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
 
@@ -37,8 +37,7 @@ def resolve_model(name: str, config: Config, catalog: Catalog) -> Model:
         path, shape = model.path, model.config or _hub_shape(model.path, catalog, config.cache_path)
     else:
         raise UsageError(f"model '{model.path}' is neither a folder nor a hub id (owner/name)")
-    if not vocab_size(shape):
-        raise UsageError(f"the config of model '{name}' has no vocab_size, which prompts need")
+    _refuse_unusable(name, shape)
     converted = any(str(kind).endswith("MLAForCausalLM") for kind in shape.get("architectures") or ())
     imports = (TRANSMLA_IMPORT,) if converted else ()
     return Model(name, path, shape, model.tensor_parallel, imports, given.get("config") or {})
@@ -52,7 +51,17 @@ def _derived(name: str, base: str, entry: dict[str, Any], config: Config, catalo
     source = resolve_model(base, config, catalog)
     model = checked({**entry, "path": source.path}, ModelConfig, f"models.{name}.")
     shape = with_changes(source.config, model.config or {})
-    return Model(name, f"derived/{name}", shape, model.tensor_parallel, source.imports, is_derived=True)
+    _refuse_unusable(name, shape)
+    return Model(
+        name, f"derived/{name}", shape, model.tensor_parallel, source.imports, shape, is_derived=True
+    )
+
+
+def _refuse_unusable(name: str, shape: dict[str, Any]) -> None:
+    if not vocab_size(shape):
+        raise UsageError(f"the config of model '{name}' has no vocab_size, which prompts need")
+    if not isinstance(text_shape(shape).get("quantization_config") or {}, dict):
+        raise UsageError(f"quantization_config of model '{name}' must be a mapping, or null")
 
 
 def _read_shape(path: Path) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from orchestrator.plan.compression import UNCOMPRESSED, Choice
 from orchestrator.plan.gpu_types import MEMORY_GIB, free_for_cache_bytes, gpu_memory_bytes
 from orchestrator.plan.kv_layout import Layout, kv_layout
 from orchestrator.plan.records import Hardware, Setup
-from orchestrator.plan.shape import Model
+from orchestrator.plan.shape import Model, is_float32
 
 MIN_BUDGET_BYTES = 2**16
 
@@ -30,8 +30,7 @@ def plain_layout(model: Model, backend: BackendConfig) -> Layout | None:
     edits = [backend.args.get(name) or {} for name in ("hf_overrides", "json_model_override_args")]
     if not engine.installable or not all(isinstance(edit, dict) for edit in edits):
         return None
-    # Both engines serve a float32 checkpoint at 16 bits unless told otherwise.
-    element_bytes = 4 if backend.args.get("dtype") in ("float32", "float") else 2
+    element_bytes = 4 if is_float32(backend.args) else 2
     return kv_layout(model.config | edits[0] | edits[1], element_bytes)
 
 
@@ -91,7 +90,7 @@ def build_setup(
         kv_capacity_tokens=capacity_tokens,
         max_sequences=engine.max_sequences(backend, gpu),
         gpu_type=gpu_type,
-        stands_in_for=config.stand_ins.get(name),
+        stands_in_for=config.stand_ins.get(name) or config.stand_ins.get(name.partition("@")[0]),
     )
 
 

@@ -6,6 +6,17 @@ from msgspec import Struct
 
 Shape = dict[str, Any]
 TRANSMLA_IMPORT = "transmla.vllm_registry.deepseek"
+# With any other value, the layers differ in ways that the count of weights does not follow.
+_EVEN_LAYERS: dict[str, tuple[object, ...]] = {
+    "hybrid_override_pattern": (None,),
+    "layers_block_type": (None,),
+    "block_configs": (None,),
+    "mlp_only_layers": (None, []),
+    "interleave_moe_layer_step": (None, 1),
+    "decoder_sparse_step": (None, 1),
+    "expert_layer_period": (None, 1),
+    "moe_layer_freq": (None, 1),
+}
 
 
 class Model(Struct, frozen=True):
@@ -51,6 +62,8 @@ def context_tokens(config: Shape) -> int | None:
 def weight_bytes(config: Shape) -> float | None:
     """Of a Llama-like or DeepSeek-like language model, to about a percent."""
     shape = text_shape(config)
+    if any(shape.get(key) not in usual for key, usual in _EVEN_LAYERS.items()):
+        return None
     quantization = shape.get("quantization_config") or {}
     bits = (
         8 if quantization.get("quant_method") == "fp8" else quantization.get("bits") if quantization else 16
@@ -73,6 +86,11 @@ def weight_bytes(config: Shape) -> float | None:
         return float((layers * attention + 3 * hidden * widths) * bits / 8 + embeddings * 2)
     except (KeyError, TypeError):
         return None
+
+
+def is_float32(engine_args: dict[str, Any]) -> bool:
+    """Both engines serve a float32 checkpoint at 16 bits unless told otherwise."""
+    return engine_args.get("dtype") in ("float32", "float")
 
 
 def expert_count(config: Shape) -> int:

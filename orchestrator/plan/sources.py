@@ -170,7 +170,10 @@ def _distribution(backend: BackendConfig) -> str:
 
 
 def _output(command: list[str], failure: str, given: str = "") -> str:
-    done = subprocess.run(command, input=given, capture_output=True, text=True, check=False)
+    try:
+        done = subprocess.run(command, input=given, capture_output=True, text=True, check=False)
+    except FileNotFoundError:
+        raise UsageError(f"{failure} (install {command[0]})") from None
     if done.returncode:
         kind = _Unsatisfiable if done.returncode == UV_UNSATISFIABLE else UsageError
         raise kind(f"{failure} ({one_line(done.stderr, 300)})")

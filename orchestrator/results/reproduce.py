@@ -1,5 +1,6 @@
 """A shell script that measures one cell again, without the files that described its sweep."""
 
+import re
 import shlex
 from typing import Any
 
@@ -12,6 +13,8 @@ from orchestrator.engines import engine_for
 from orchestrator.plan.records import Cell
 from orchestrator.redaction import REDACTED, Redactor
 
+_FILE_NAME = re.compile(r"\w[\w.-]{0,200}")
+
 
 def reproduce_script(cell: Cell, config: Config, context_tokens: int, redactor: Redactor) -> str:
     setup = cell.setup
@@ -21,16 +24,26 @@ def reproduce_script(cell: Cell, config: Config, context_tokens: int, redactor: 
     backend = replace(backend, default_version=None)
     stand_ins = {backend_name: setup.stands_in_for} if setup.stands_in_for else {}
     unset = msgspec.to_builtins(BackendConfig(kind=""))
-    sweep = {
+    model = cell.model
+    files: dict[str, dict[str, Any]] = {}
+    model_settings: dict[str, Any] = {
+        "config": model.config_changes or None,
+        "tensor_parallel": model.tensor_parallel,
+    }
+    # Under `models`, a config changes the checkpoint's. In a model's own file, it only describes that.
+    if _FILE_NAME.fullmatch(model.name):
+        files[f"model/{model.name}.yaml"] = {"path": model.path, "config": model.config}
+        model_settings["config"] = model.config_changes
+    else:
+        model_settings["path"] = model.path
+    files["sweep/cell.yaml"] = {
         "name": config.name,
         "grid": {
             "model": [setup.model.name],
             "backend": [backend_name],
             "compression": [cell.axes["compression"]],
         },
-        "models": {
-            setup.model.name: {key: getattr(cell.model, key) for key in ("path", "config", "tensor_parallel")}
-        },
+        "models": {model.name: model_settings},
         "backends": {backend_name: {k: v for k, v in msgspec.to_builtins(backend).items() if v != unset[k]}},
         "workload": msgspec.to_builtins(cell.workload),
         **{name: getattr(config, name) for name in ("rounds", "launches", "seed", "kv_budget")},
@@ -39,12 +52,17 @@ def reproduce_script(cell: Cell, config: Config, context_tokens: int, redactor: 
         "quality": msgspec.to_builtins(replace(config.quality, probe=cell.probed)),
         "timeouts": msgspec.to_builtins(config.timeouts),
     }
-    text = yaml.dump(_literal(redactor.data(sweep)), Dumper=_Dumper, sort_keys=False, default_flow_style=None)
+    writes = ""
+    for name, content in files.items():
+        text = yaml.dump(
+            _literal(redactor.data(content)), Dumper=_Dumper, sort_keys=False, default_flow_style=None
+        )
+        writes += f'printf %s {shlex.quote(text)} >"$dir/{name}"\n'
     return (
         "#!/bin/sh\n"
-        + (f"# Put your secrets in place of {REDACTED}.\n" if REDACTED in text else "")
-        + 'set -eu\ndir=$(mktemp -d)\ntrap \'rm -r "$dir"\' EXIT\nmkdir "$dir/sweep"\n'
-        + f'printf %s {shlex.quote(text)} >"$dir/sweep/cell.yaml"\n'
+        + (f"# Put your secrets in place of {REDACTED}.\n" if REDACTED in writes else "")
+        + 'set -eu\ndir=$(mktemp -d)\ntrap \'rm -r "$dir"\' EXIT\nmkdir "$dir/sweep" "$dir/model"\n'
+        + writes
         + 'python -m orchestrator --config-dir "$dir" +sweep=cell "$@"\n'
     )
 

@@ -15,7 +15,7 @@ from orchestrator.config.schema import Prune
 from orchestrator.engines import engine_for
 from orchestrator.errors import LaunchError, one_line
 from orchestrator.plan.records import Setup
-from orchestrator.worker.cache import built_once, find_built, in_use, prune
+from orchestrator.worker.cache import MARKER, built_once, find_built, in_use, prune
 from orchestrator.worker.installer import VENV, install, link_interpreter
 from orchestrator.worker.interpreters import ensure_interpreter, version_of
 
@@ -38,6 +38,9 @@ def ensure_python(setup: Setup, cache_dir: Path) -> str:
     if not backend.version:
         return sys.executable
     packages, excludes = _requirements(setup)
+    marked = find_built(cache_dir / ENVS, _label(setup), _recipe(setup))
+    if marked and not cached_environment(setup, cache_dir):  # a copy that was cut short
+        (marked / MARKER).unlink(missing_ok=True)
     folder = built_once(
         cache_dir / ENVS,
         _label(setup),
@@ -53,7 +56,8 @@ def ensure_python(setup: Setup, cache_dir: Path) -> str:
 
 def cached_environment(setup: Setup, cache_dir: Path) -> Path | None:
     """The folder of the backend's version, if that is installed."""
-    return find_built(cache_dir / ENVS, _label(setup), _recipe(setup))
+    folder = find_built(cache_dir / ENVS, _label(setup), _recipe(setup))
+    return folder if folder and any(folder.glob(f"{VENV}/lib/python3.*")) else None
 
 
 def built_for(folder: Path) -> str:

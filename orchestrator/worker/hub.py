@@ -3,6 +3,7 @@
 Its client reads HOME when it is imported, so each function imports it after a worker has restored that.
 """
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatch
@@ -14,6 +15,7 @@ from orchestrator.errors import LaunchError, one_line
 
 WEIGHT_PATTERNS = ("*.safetensors", "*.bin")  # the first that a model has
 _SMALL_FILES = ("*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "*.py")
+_SHARD = re.compile(r"\d+-of-(\d+)")
 TIMEOUT_S = 20
 
 
@@ -46,9 +48,18 @@ def download(hub_id: str, revision: str | None = None, into: Path | None = None)
             folder = snapshot_download(
                 hub_id, revision=revision, local_dir=into, allow_patterns=files, ignore_patterns="*/*"
             )
-            if any(Path(folder).glob(pattern)):
+            if whole_weights_bytes(Path(folder)):
                 return Path(folder)
-    raise LaunchError(f"{hub_id} has no .safetensors or .bin weights")
+    raise LaunchError(f"{hub_id} has no .safetensors or .bin weights, or only some of them could be had")
+
+
+def whole_weights_bytes(folder: Path) -> int:
+    """0 if the folder has no weights, or lacks a shard of them."""
+    for pattern in WEIGHT_PATTERNS:
+        if files := [file for file in folder.glob(pattern) if file.is_file()]:
+            shards = [int(shard[1]) for file in files if (shard := _SHARD.search(file.name))]
+            return sum(file.stat().st_size for file in files) if len(shards) >= max(shards, default=0) else 0
+    return 0
 
 
 def cached_snapshot(hub_id: str) -> Path | None:

@@ -15,7 +15,7 @@ from orchestrator.worker.interpreters import ensure_interpreter
 from orchestrator.worker.process import GuardedProcess
 
 CANNOT_INSTALL = "cannot install the engine"
-VENV = "venv"
+VENV, _PACKAGES_DAY = "venv", "packages-as-of.txt"
 # A release may be out before a package that it needs, and an override may need later ones.
 DAYS_AFTER_RELEASE = (1, 8, 64, 512)
 _PINNED_NAME = re.compile(r"([\w.-]+)\s*(?:\[.*])?\s*==")
@@ -40,11 +40,18 @@ def install(
         if code != UV_UNSATISFIABLE:
             break
     _require(code, log)
+    (folder / _PACKAGES_DAY).write_text(str(min(cutoff or datetime.now(UTC), datetime.now(UTC)).date()))
     dated.append("--compile-bytecode")
     _require(*_uv(folder, backend.build_env, *dated, "--", *packages))
     # Triton imports setuptools without declaring it, and before Python 3.12 no engine did either.
     if any(folder.glob(f"{VENV}/lib/*/site-packages/triton")):
         _require(*_uv(folder, {}, *dated, "setuptools"))
+
+
+def packages_day(folder: Path) -> str:
+    """The last day from which an environment took packages."""
+    file = folder / _PACKAGES_DAY
+    return file.read_text() if file.exists() else "an unknown day"
 
 
 def install_advice(backend: BackendConfig) -> str:

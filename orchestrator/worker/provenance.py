@@ -10,6 +10,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import psutil
 
 from orchestrator.plan.records import Setup
@@ -77,6 +78,14 @@ def sign_of_profiler(command: list[str], env: dict[str, str], log: str) -> str |
 
 
 def describe_weights(setup: Setup, model_path: str) -> str | None:
+    """With a digest of the changes to their config, which make another model of them."""
+    weights, changes = _weights_name(setup, model_path), setup.model.config_changes
+    if not (weights and changes):
+        return weights
+    return f"{weights}, config {hashlib.sha256(msgspec.json.encode(changes, order='sorted')).hexdigest()[:8]}"
+
+
+def _weights_name(setup: Setup, model_path: str) -> str | None:
     """A hub's revision, or else the names and sizes of a folder's weights."""
     folder = Path(model_path)
     if setup.dummy_weights or not folder.is_absolute():
@@ -87,5 +96,6 @@ def describe_weights(setup: Setup, model_path: str) -> str | None:
         (file.name, file.stat().st_size)
         for pattern in ("*.safetensors", "*.bin")
         for file in folder.glob(pattern)
+        if file.is_file()
     )
     return f"{folder.name} {hashlib.sha256(repr(files).encode()).hexdigest()[:12]}"

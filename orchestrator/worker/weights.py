@@ -5,9 +5,10 @@ folder, named after the revision: a link into the hub's cache or, after `prepare
 """
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import BaseFileLock, FileLock
 
 from orchestrator.errors import LaunchError
 from orchestrator.plan import shape
@@ -36,9 +37,9 @@ def needs_download(setup: Setup) -> bool:
 
 
 def cached_weights(hub_id: str, cache_dir: Path) -> Path | None:
-    """None also if the hub's cache was cleared since."""
+    """None also if files have gone since, as when the hub's cache is cleared."""
     entry = find_built(cache_dir / MODELS, hub_id, hub_id)
-    found = [path.resolve() for path in entry.iterdir() if path.is_dir()] if entry else []
+    found = [path.resolve() for path in entry.iterdir() if hub.whole_weights_bytes(path)] if entry else []
     return found[0] if found else None
 
 
@@ -50,31 +51,33 @@ def is_in_cache(hub_id: str, cache_dir: Path) -> bool:
 
 def copy_into_cache(hub_id: str, cache_dir: Path) -> None:
     """Afterwards `cache_dir` needs neither the hub nor its cache."""
-    entry = folder_for(cache_dir / MODELS, hub_id, hub_id)
-    partial = entry.with_name(f"{entry.name}.partial")
-    entry.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{partial}.lock"):
+    partial = Path(f"{folder_for(cache_dir / MODELS, hub_id, hub_id)}.partial")
+    with _fetching(hub_id, cache_dir):
         if is_in_cache(hub_id, cache_dir):
             return
         known = cached_weights(hub_id, cache_dir)
         revision = known.name if known else hub.list_weights(hub_id).revision
         hub.download(hub_id, revision, into=partial)
-        (entry / MARKER).unlink(missing_ok=True)
-        built_once(entry.parent, hub_id, hub_id, lambda folder: partial.rename(folder / revision))
-
-
-def weights_bytes(folder: Path) -> int:
-    sizes = (sum(file.stat().st_size for file in folder.glob(pattern)) for pattern in hub.WEIGHT_PATTERNS)
-    return next(filter(None, sizes), 0)
+        _replace_entry(hub_id, cache_dir, lambda entry: partial.rename(entry / revision))
 
 
 def _link_to_hub_cache(hub_id: str, cache_dir: Path) -> Path:
-    snapshot = hub.download(hub_id)
+    with _fetching(hub_id, cache_dir):
+        if fetched_meanwhile := cached_weights(hub_id, cache_dir):
+            return fetched_meanwhile
+        snapshot = hub.download(hub_id)
+        _replace_entry(hub_id, cache_dir, lambda entry: (entry / snapshot.name).symlink_to(snapshot))
+        return snapshot.resolve()
+
+
+def _fetching(hub_id: str, cache_dir: Path) -> BaseFileLock:
+    (cache_dir / MODELS).mkdir(parents=True, exist_ok=True)
+    return FileLock(f"{folder_for(cache_dir / MODELS, hub_id, hub_id)}.fetch.lock")
+
+
+def _replace_entry(hub_id: str, cache_dir: Path, fill: Callable[[Path], object]) -> None:
     (folder_for(cache_dir / MODELS, hub_id, hub_id) / MARKER).unlink(missing_ok=True)
-    built_once(
-        cache_dir / MODELS, hub_id, hub_id, lambda folder: (folder / snapshot.name).symlink_to(snapshot)
-    )
-    return snapshot.resolve()
+    built_once(cache_dir / MODELS, hub_id, hub_id, fill)
 
 
 def _dummy_folder(model: Model, cache_dir: Path) -> Path:
