@@ -86,6 +86,8 @@ def main(argv: list[str]) -> int:
     catalog = arguments.catalog
     methods = ["+sweep=kv_methods", "name=first_gpu", "rounds=1", "launches=1", *arguments.overrides]
     planned = plan_for(methods, catalog)
+    if not planned.hardware.has_gpu:  # a GPU's rounds agree within 0.5%; a CPU's must show their noise
+        methods[methods.index("rounds=1")] = "rounds=5"
     version = next(cell.setup.backend.version for cell in planned.cells if cell.setup.backend_name == "vllm")
     if not (arguments.older or version in PREVIOUS_RELEASE):
         sys.exit("name the backend to compare with: --older vllm@VERSION")
@@ -121,7 +123,12 @@ def main(argv: list[str]) -> int:
     for row in (row for row in first.cells + second.cells if row["status"] in ("failed", "invalid")):
         print(f"{row['status']}: {row['backend']} kv={row['compression_method']}: {row['reason']}")
     print(f"\n{taken_s / 60:.1f} of {BUDGET_S // 60} minutes")
-    false_alarm = any(pair.regressed for pair in same)
+    verdicts = {judgement.verdict for pair in same for judgement in pair.judgements}
+    false_alarm = bool(verdicts & {"regressed", "improved"})
+    if false_alarm:
+        print(
+            "The A/A found a change where there is none. One launch a side is too few here, for the A/B too."
+        )
     return 0 if is_fine(first.cells + second.cells) and not false_alarm else 1
 
 
