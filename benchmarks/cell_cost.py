@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from orchestrator.config.compose import override
-from orchestrator.results.journal import Journal
+from orchestrator.store.journal import Journal
 
 FAKES = Path(__file__).parent.parent / "tests/fakes"
 FEW = 10

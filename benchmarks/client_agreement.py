@@ -12,9 +12,9 @@ from statistics import fmean, stdev
 import clients
 
 from orchestrator.cli.arguments import Parser
-from orchestrator.cli.planning import plan_for
 from orchestrator.worker.readiness import wait_until_listed
 from orchestrator.worker.server import prepare, serve
+from orchestrator.workflows.planning import plan_for
 
 METRICS = ("output_throughput", "mean_ttft_ms", "mean_tpot_ms")
 

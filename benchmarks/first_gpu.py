@@ -7,19 +7,19 @@ import sys
 import time
 from contextlib import redirect_stdout
 
-from orchestrator.analysis.comparison import compare
+from orchestrator.analysis.judge import compare
 from orchestrator.analysis.policy import policy_for
 from orchestrator.cli.arguments import Parser
 from orchestrator.cli.comparison_output import print_comparison
 from orchestrator.cli.main import main as command_line
-from orchestrator.cli.output import print_table
-from orchestrator.cli.planning import plan_for
-from orchestrator.cli.sweep import run_sweep
 from orchestrator.config.compose import override
 from orchestrator.plan.grid import only_cells
-from orchestrator.plan.records import Plan
-from orchestrator.results.fields import Row, is_fine
-from orchestrator.results.records import Stored
+from orchestrator.records.plan import Plan
+from orchestrator.records.result import CellResult
+from orchestrator.records.sweep import SweepResults
+from orchestrator.terminal.tables import show_table
+from orchestrator.workflows.planning import plan_for
+from orchestrator.workflows.sweep import run_sweep
 
 BUDGET_S, STOPPING_S = 1200, 20
 COMPARISON_S = 260  # kept for the last two launches
@@ -43,38 +43,44 @@ def shortest_and_longest(plan: Plan) -> Plan:
     return only_cells(plan, {index for index in lengths if lengths[index] in ends}, "left out, to save time")
 
 
-def measured(stored: Stored, backend: str | None = None) -> list[Row]:
-    return [row for row in stored.cells if row["status"] != "skipped" and backend in (None, row["backend"])]
+def measured(stored: SweepResults, backend: str | None = None) -> list[CellResult]:
+    return [row for row in stored.cells if row.status != "skipped" and backend in (None, row.backend)]
 
 
-def print_beside_h200(rows: list[Row]) -> None:
-    for row in rows:
-        capacity, speeds = H200.get((row["backend"], row["compression_method"]), (None, {}))
-        # The CPU size has other lengths, so its loads are set beside the H200's by their order.
-        is_longest = row["input_len"] == max(other["input_len"] for other in rows)
-        lengths = max(speeds, default=None) if is_longest else min(speeds, default=None)
-        row |= {"h200_capacity": capacity, "h200_speed": speeds.get(lengths)}
-        same_load = lengths == (row["input_len"], row["output_len"])
-        row["ratio"] = (
-            row["output_throughput"] / speeds[lengths] if same_load and row["status"] == "ok" else None
-        )
-    headings = {
-        "backend": "engine",
-        "backend_version": "version",
-        "compression_method": "KV",
-        "attention_backend": "kernel",
-        "input_len": "input\ntokens",
-        "output_len": "output\ntokens",
-        "status": "status",
-        "kv_capacity_tokens": "capacity\nhere",
-        "h200_capacity": "capacity\nH200",
-        "output_throughput": "output tokens/s\nhere",
-        "h200_speed": "output tokens/s\nH200",
-        "ratio": "here over\nH200",
-    }
-    print_table(headings, rows)
+def on_h200(result: CellResult, is_longest: bool) -> tuple[int | None, int | None, float | None]:
+    """Its capacity and its speed, and ours over that if the load was the same."""
+    if (result.backend, result.compression_method) not in H200:
+        return None, None, None
+    capacity, speeds = H200[result.backend, result.compression_method]
+    # The CPU size has other lengths, so its loads are set beside the H200's by their order.
+    lengths = max(speeds) if is_longest else min(speeds)
+    is_comparable = lengths == (result.input_len, result.output_len) and result.status == "ok"
+    return capacity, speeds[lengths], result.output_throughput / speeds[lengths] if is_comparable else None
+
+
+def print_beside_h200(results: list[CellResult]) -> None:
+    longest = max(result.input_len for result in results)
+    capacities, speeds, ratios = zip(
+        *(on_h200(result, result.input_len == longest) for result in results), strict=True
+    )
+    show_table(
+        {
+            "engine": [result.backend for result in results],
+            "version": [result.backend_version for result in results],
+            "KV": [result.compression_method for result in results],
+            "kernel": [result.attention_backend for result in results],
+            "input\ntokens": [result.input_len for result in results],
+            "output\ntokens": [result.output_len for result in results],
+            "status": [result.status for result in results],
+            "capacity\nhere": [result.kv_capacity_tokens for result in results],
+            "capacity\nH200": capacities,
+            "output tokens/s\nhere": [result.output_throughput for result in results],
+            "output tokens/s\nH200": speeds,
+            "here over\nH200": ratios,
+        }
+    )
     print("The H200 ran 1,024 in and 256 out, and 8,192 in and 512 out.")
-    print("Here:", ", ".join(sorted({row["hardware"] for row in rows if row["hardware"]})))
+    print("Here:", ", ".join(sorted({result.hardware for result in results if result.hardware})))
 
 
 def main(argv: list[str]) -> int:
@@ -99,7 +105,8 @@ def main(argv: list[str]) -> int:
     for verb in ("check", "prepare"):
         for overrides in (methods, releases):
             with redirect_stdout(sys.stderr):
-                if code := command_line([verb, *folder, *overrides]):
+                code = command_line([verb, *folder, *overrides])
+                if code:
                     return code
 
     began_s, endings = time.monotonic(), []
@@ -114,22 +121,21 @@ def main(argv: list[str]) -> int:
     first, second = (ending.stored for ending in endings)
     print_beside_h200(measured(first))
     print("\nA/A: two launches of the same vLLM")
-    uncompressed = [row for row in measured(first, "vllm") if row["compression_method"] == "none"]
+    uncompressed = [row for row in measured(first, "vllm") if row.compression_method == "none"]
     pairs = list(zip(uncompressed, measured(second, "vllm"), strict=True))
     same = compare(pairs, policy_for(planned.config.compare))
     print_comparison(same, first.setups | second.setups, "table")
     print(f"\nA/B: {older} against vllm {version or ''}")
     print_comparison(endings[1].compared, second.setups, "table")
-    for row in (row for row in first.cells + second.cells if row["status"] in ("failed", "invalid")):
-        print(f"{row['status']}: {row['backend']} kv={row['compression_method']}: {row['reason']}")
+    for row in (row for row in first.cells + second.cells if row.is_broken):
+        print(f"{row.status}: {row.backend} kv={row.compression_method}: {row.reason}")
     print(f"\n{taken_s / 60:.1f} of {BUDGET_S // 60} minutes")
-    verdicts = {judgement.verdict for pair in same for judgement in pair.judgements}
-    false_alarm = bool(verdicts & {"regressed", "improved"})
+    false_alarm = any(judgement.is_change for pair in same for judgement in pair.judgements)
     if false_alarm:
         print(
             "The A/A found a change where there is none. One launch a side is too few here, for the A/B too."
         )
-    return 0 if is_fine(first.cells + second.cells) and not false_alarm else 1
+    return 0 if first.is_fine and second.is_fine and not false_alarm else 1
 
 
 if __name__ == "__main__":

@@ -1,36 +1,28 @@
 """A sweep's length against its lower bound: with Ray and a fake engine, or simulated with the real driver."""
 
 import argparse
-import heapq
-import itertools
 import json
 import random
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
 from pathlib import Path
-from types import MappingProxyType, SimpleNamespace
-from unittest import mock
 
 from msgspec.structs import replace
 
-from orchestrator.cli.planning import plan_for
-from orchestrator.cluster import driver
-from orchestrator.cluster.devices import Devices, Node
-from orchestrator.cluster.job import Ended, Job
+from orchestrator.analysis.planned import planned_result
+from orchestrator.cluster.devices import Node
 from orchestrator.config.catalog import Catalog
-from orchestrator.plan.estimates import Estimates
-from orchestrator.plan.records import Cell, Plan, Setup
-from orchestrator.redaction import Redactor
-from orchestrator.results.fields import Row, planned_row
-from orchestrator.results.journal import Journal
-from orchestrator.results.ledger import Ledger
-from orchestrator.results.records import Activity, GpuTime, Measurement, Outcome, Stored
-from orchestrator.results.store import writable_store
+from orchestrator.records.plan import Cell, Plan, Setup
+from orchestrator.records.result import CellResult
+from orchestrator.records.sweep import SweepResults
+from orchestrator.store.journal import Journal
+from orchestrator.store.location import writable_store
+from orchestrator.workflows.planning import plan_for
 
-FAKE_ENGINE = Path(__file__).parent.parent / "tests/fakes/fake_engine.py"
+TESTS = Path(__file__).parent.parent / "tests"
+FAKE_ENGINE = TESTS / "fakes/fake_engine.py"
 ROUNDS = 3
 
 
@@ -67,87 +59,28 @@ def lower_bound_s(plan: Plan, gpus: int) -> float:
     return (sum(starts_s) + further_starts_s + sum(map(cell_s, plan.cells))) / gpus
 
 
-def last_night(plan: Plan) -> list[Row]:
+def last_night(plan: Plan) -> list[CellResult]:
     """The true times, each off by 5% as between two nights."""
     draw = random.Random(1)
     return [
-        planned_row(cell)
-        | {
-            "cell_s": cell_s(cell) * draw.gauss(1, 0.05),
-            "startup_s": flag(cell.setup, "--start-s") * draw.gauss(1, 0.05),
-        }
+        replace(
+            planned_result(cell),
+            cell_s=cell_s(cell) * draw.gauss(1, 0.05),
+            startup_s=flag(cell.setup, "--start-s") * draw.gauss(1, 0.05),
+        )
         for cell in plan.cells
     ]
 
 
-class SimulatedPool:
-    can_grow, too_wide, unusable = False, frozenset(), MappingProxyType({})
+def simulate(plan: Plan, gpus: int, earlier: list[CellResult]) -> tuple[float, int, float]:
+    """The makespan, the launches, and the driver's CPU time."""
+    from simulated_pool import SimulatedPool, Simulation
 
-    def __init__(self, gpus: int) -> None:
-        self._nodes = [Node(str(number), "node", 64, 8) for number in range(gpus // 8)]
-        self.now_s, self.jobs, self.unfit, self.launches = 0.0, [], {}, 0
-        self._due, self._order = [], itertools.count()
-
-    def nodes(self) -> list[Node]:
-        return self._nodes
-
-    def others_gpus(self, _: list[Node]) -> dict:
-        return {}
-
-    def release_idle(self) -> None:
-        pass
-
-    def start(self, job: Job, _: object) -> None:
-        self.jobs.append(job)
-        self.launches += 1
-        self._advance(job, self._life(job))
-
-    def withdraw(self, job: Job, cells: set[int]) -> None:
-        job.launch = replace(job.launch, cells=tuple(c for c in job.launch.cells if c.index not in cells))
-
-    def next_events(self, timeout_s: float) -> Iterator:
-        self.now_s = min(self.now_s + timeout_s + 1e-9, self._due[0][0])
-        while self._due and self._due[0][0] <= self.now_s:
-            _, _, job, event, life = heapq.heappop(self._due)
-            self.jobs.remove(job) if isinstance(event, Ended) else self._advance(job, life)
-            yield job, event
-
-    def _advance(self, job: Job, life: Iterator) -> None:
-        after_s, event = next(life)
-        heapq.heappush(self._due, (self.now_s + after_s, next(self._order), job, event, life))
-
-    def _life(self, job: Job) -> Iterator:
-        yield 0, Activity("starting")
-        yield flag(job.launch.setup, "--start-s"), Activity("ready")
-        for cell in job.launch.cells:
-            if any(cell is kept for kept in job.launch.cells):
-                yield 0, Activity("measuring", cell.index)
-                yield (
-                    cell_s(cell),
-                    Outcome(Measurement(cell=cell.index, repeat=0, status="ok", measuring_s=cell_s(cell))),
-                )
-        yield 0, Ended()
-
-
-class Silent:
-    def __getattr__(self, _: str) -> object:
-        return lambda *_: None
-
-
-def simulate(plan: Plan, gpus: int, earlier: list[Row]) -> tuple[float, int, float]:
-    """The makespan, the launches, and the driver's CPU time. The journal, Ray and MLflow are left out."""
-    journal = SimpleNamespace(
-        entries=list, gpu_time=GpuTime, record=Silent().any, record_gpu_time=Silent().any
-    )
-    pool, ledger = SimulatedPool(gpus), Ledger(plan, journal, Redactor())
-    ledger.publish_to(Silent().any)
+    nodes = [Node(str(number), "node", 64, 8) for number in range(gpus // 8)]
+    pool = SimulatedPool(nodes, lambda launch: flag(launch.setup, "--start-s"), cell_s)
     started_s = time.process_time()
-    with mock.patch.object(driver, "time", SimpleNamespace(monotonic=lambda: pool.now_s)):
-        driver.Driver(plan, ledger, pool, Devices({}, {}), Estimates(plan, earlier), Silent()).run(
-            float("inf")
-        )
-    assert ledger.is_done
-    return pool.now_s, pool.launches, time.process_time() - started_s
+    assert Simulation(plan, pool, earlier).run().ledger.is_done
+    return pool.now_s, len(pool.started), time.process_time() - started_s
 
 
 def simulated_table(folder: Path, most_gpus: int) -> None:
@@ -171,19 +104,19 @@ def simulated_table(folder: Path, most_gpus: int) -> None:
 
 
 def with_ray(folder: Path, scale: float, gpus: int = 64) -> None:
-    from orchestrator.results.tracking import Tracker
+    from orchestrator.store.tracking import Tracker
 
     overrides, plan = make_sweep(folder, 3 * gpus, 6, gpus, scale)
     tracker = Tracker(writable_store(plan.config.output_dir), create=True)
     tracker.end_sweep(
-        tracker.start_sweep("0", plan.config.name, [], 0, {}), "FINISHED", Stored(last_night(plan))
+        tracker.start_sweep("0", plan.config.name, [], 0), "FINISHED", SweepResults(last_night(plan))
     )
     command = [sys.executable, "-m", "orchestrator", "--config-dir", str(folder), *overrides]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as sweep:
         began_s = next(time.time() for line in sweep.stderr if " cells in " in line)  # Ray is up
         sweep.stderr.read()
     (journal,) = Journal.all_in(folder / "runs")
-    entries = [measurement for _, measurement, _ in journal.entries()]
+    entries = [entry.measurement for entry in journal.entries()]
     taken_s, bound_s = max(entry.finished_s for entry in entries) - began_s, lower_bound_s(plan, gpus)
     print(f"{sum(entry.status == 'ok' for entry in entries)} of {len(plan.cells)} cells ok")
     print(
@@ -192,6 +125,7 @@ def with_ray(folder: Path, scale: float, gpus: int = 64) -> None:
 
 
 if __name__ == "__main__":
+    sys.path.append(str(TESTS))
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--ray", metavar="SCALE", type=float, help="run 64 logical GPUs, at this scale of time"

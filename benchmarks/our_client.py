@@ -8,25 +8,25 @@ import sys
 import time
 from pathlib import Path
 
+from orchestrator.analysis.metrics import duration_s, timings
+from orchestrator.analysis.validity import why_invalid
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.compose import compose
 from orchestrator.engines import engine_for
 from orchestrator.load.schedule import schedule
+from orchestrator.load.table import to_parquet
 from orchestrator.load.target import Target
-from orchestrator.plan.grid import make_plan
-from orchestrator.plan.records import Hardware
-from orchestrator.results.metrics import duration_s, latencies, throughputs
-from orchestrator.results.records import to_parquet
-from orchestrator.results.validity import why_invalid
+from orchestrator.records.plan import Hardware
 from orchestrator.worker.bench import Bench
 from orchestrator.worker.gpus import Gpus
 from orchestrator.worker.measure import MEASURED_SCRAPE_SHARE, CellRun
 from orchestrator.worker.sampler import Sampler
+from orchestrator.workflows.planning import plan_of
 
 
 def main(url: str, served_model: str, result: str, *overrides: str) -> None:
     config = compose(["model=smollm2-135m", "backend=vllm", *overrides], Catalog())
-    (cell,) = make_plan(config, Catalog(), Hardware(has_gpu=False)).cells
+    (cell,) = plan_of(config, Catalog(), Hardware(has_gpu=False)).cells
     target, vocab_size = Target(url), cell.setup.model.config["vocab_size"]
     sampler = Sampler(target, engine_for("endpoint"), Gpus(""))
     bench = Bench(
@@ -39,10 +39,12 @@ def main(url: str, served_model: str, result: str, *overrides: str) -> None:
     requests = bench.prompter(cell, deadline_s).requests(schedule(cell.load, config.seed, None), 0)
     sampler.read()
     with sampler.during(1, interval_s=0.5, scrape_share=MEASURED_SCRAPE_SHARE):
-        table = bench.send(requests, None, 0, deadline_s)
+        sent = bench.send(requests, None, 0, deadline_s)
+    table = sent.requests
     to_parquet(table)  # part of a worker's cost
-    figures = {"completed": table["error"].null_count, "invalid": why_invalid(table, None)}
-    Path(result).write_text(json.dumps(figures | throughputs(table) | latencies(table)))
+    invalid = why_invalid(table, sent.failures, None)
+    figures = {"completed": table["error"].null_count, "invalid": invalid and invalid.reason}
+    Path(result).write_text(json.dumps(figures | timings(table)))
 
 
 def longest_pause_s(cell_run: CellRun) -> float:

@@ -17,11 +17,11 @@ from pathlib import Path
 import clients
 
 from orchestrator.cli.arguments import Parser
-from orchestrator.cli.planning import plan_for
-from orchestrator.plan.records import Launch, Plan
-from orchestrator.results.journal import Journal
+from orchestrator.records.plan import Launch, Plan
+from orchestrator.store.journal import Journal
 from orchestrator.worker.readiness import wait_until_listed
 from orchestrator.worker.server import serve
+from orchestrator.workflows.planning import plan_for
 
 # The function behind `vllm bench sweep serve`, which a build under another package name can run too.
 SWEEP_PYTHON = (

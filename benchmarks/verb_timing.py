@@ -9,15 +9,18 @@ import tempfile
 import time
 from pathlib import Path
 
-from orchestrator.analysis.conclusions import conclusions
-from orchestrator.analysis.findings import annotate
+import msgspec
+from msgspec.structs import replace
+
+from orchestrator.analysis.conclusions import with_conclusions
+from orchestrator.analysis.planned import planned_result
 from orchestrator.analysis.policy import DEFAULT_METRICS, policy_for
-from orchestrator.cli.planning import plan_for
 from orchestrator.config.catalog import Catalog
-from orchestrator.results.fields import Row, planned_row
-from orchestrator.results.records import Stored
-from orchestrator.results.store import PRIVATE_MLFLOW, store_in
-from orchestrator.results.tracking import Tracker
+from orchestrator.records.result import CellResult
+from orchestrator.records.sweep import SweepResults
+from orchestrator.store.location import PRIVATE_MLFLOW, store_in
+from orchestrator.store.tracking import Tracker
+from orchestrator.workflows.planning import plan_for
 
 SAVED = Path(__file__).parent.parent / "tests/recordings/vllm-bench-serve.json"
 MODELS = "qwen2.5-3b,qwen2.5-7b,qwen2.5-vl-3b,llama-3.1-8b,deepseek-v2-lite"
@@ -30,13 +33,13 @@ def grid(cells: int) -> list[str]:
     return [*(small if cells == 10 else large), "compression=1,2", "kv_budget=8GiB", "assume_gpu=h100"]
 
 
-def made_up(row: Row, draw: random.Random) -> Row:
-    fits = min(1, row["kv_capacity_planned_tokens"] / row["kv_demand_tokens"])
-    speed = 4e5 * fits * (row["concurrency"] or 32) ** 0.7 / (row["input_len"] + 1000)
+def made_up(row: CellResult, draw: random.Random) -> CellResult:
+    fits = min(1, row.kv_capacity_planned_tokens / row.kv_demand_tokens)
+    speed = 4e5 * fits * (row.concurrency or 32) ** 0.7 / (row.input_len + 1000)
     values = dict.fromkeys(DEFAULT_METRICS[1:-2], 1e5 / speed) | {"output_throughput": speed}
     launches = {metric: [value * draw.gauss(1, 0.01) for _ in range(3)] for metric, value in values.items()}
     more = {"mean_e2el_ms": 1e6 / speed, "launches": 3, "preemptions": int(fits < 1)}
-    return row | values | more | {"status": "ok", "per_launch": launches}
+    return replace(row, **values, **more, status="ok", per_launch=launches)
 
 
 def store_three_sweeps(folder: Path, cells: int) -> None:
@@ -44,9 +47,10 @@ def store_three_sweeps(folder: Path, cells: int) -> None:
     tracker, draw = Tracker(store_in(folder), create=True), random.Random(0)
     plan = plan_for(grid(cells), Catalog())
     for sweep_id in "123":
-        rows = annotate([made_up(planned_row(cell), draw) for cell in plan.cells])
-        stored = Stored(rows, conclusions=conclusions(rows, policy_for(plan.config.compare)))
-        tracker.end_sweep(tracker.start_sweep(sweep_id, "timing", [], cells, {}), "FINISHED", stored)
+        rows = [made_up(planned_result(cell), draw) for cell in plan.cells]
+        stored = SweepResults(rows, compare=msgspec.to_builtins(plan.config.compare))
+        stored = with_conclusions(stored, policy_for(plan.config.compare))
+        tracker.end_sweep(tracker.start_sweep(sweep_id, "timing", [], cells), "FINISHED", stored)
 
 
 def write_result_files(folder: Path, cells: int) -> None:

@@ -6,15 +6,16 @@ from functools import partial
 from statistics import fmean
 
 import numpy as np
+from msgspec.structs import replace
 
-from orchestrator.analysis.comparison import compare
+from orchestrator.analysis.judge import compare
+from orchestrator.analysis.planned import planned_result
 from orchestrator.analysis.policy import policy_for
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.compose import compose
-from orchestrator.plan.grid import make_plan
-from orchestrator.plan.next_work import Results, missing_repeats, next_work
-from orchestrator.plan.records import Hardware
-from orchestrator.results.fields import planned_row
+from orchestrator.plan.next_work import Measured, missing_repeats, next_work
+from orchestrator.records.plan import Hardware
+from orchestrator.workflows.planning import plan_of
 
 # 24 cells a side, in 4 launch groups.
 GRID = (
@@ -42,7 +43,7 @@ NOISES = {
 def simulate(plan, draw, random, loss: float):
     """Returns the comparison, the position of the pair with the loss, and the mean launches of a group."""
     slowed = random.integers(len(plan.pairs))
-    results, launches, scale = Results(), 0, np.array(list(LAUNCH_NOISE.values()))
+    results, launches, scale = Measured(), 0, np.array(list(LAUNCH_NOISE.values()))
     while work := next_work(plan, results, missing_repeats(plan, results)):
         launches += len(work)
         for launch in work:
@@ -59,13 +60,13 @@ def simulate(plan, draw, random, loss: float):
             name: [one[name] for one in results.figures[cell.index].values()] for name in LAUNCH_NOISE
         }
         means = {name: fmean(values) for name, values in per_launch.items()}
-        rows.append(planned_row(cell) | means | {"status": "ok", "per_launch": per_launch})
+        rows.append(replace(planned_result(cell), **means, status="ok", per_launch=per_launch))
     compared = compare([(rows[base], rows[new]) for base, new in plan.pairs], policy_for(plan.config.compare))
     return compared, slowed, launches / len(plan.groups)
 
 
 def calibrate(sweeps: int, noise: str, question: str) -> dict[str, float]:
-    plan = make_plan(
+    plan = plan_of(
         compose([*GRID, f"compare.question={question}"], Catalog()), Catalog(), Hardware(has_gpu=True)
     )
     random = np.random.default_rng(0)

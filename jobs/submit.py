@@ -110,7 +110,8 @@ def exit_code(info: JobDetails) -> int:
     if info.status == JobStatus.STOPPED:
         say("the job was stopped")
         return STOPPED
-    if not (code := info.driver_exit_code):
+    code = info.driver_exit_code
+    if not code:
         say(f"the job failed: {info.message}")
         return 1
     return code if code > 0 else 128 - code  # a signal, as a shell reports it

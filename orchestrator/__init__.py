@@ -1,1 +1,1 @@
-"""Benchmark orchestrator for LLM serving. Data flows config -> plan -> cluster -> worker -> results."""
+"""Benchmark orchestrator for LLM serving. docs/architecture.md shows its layers."""

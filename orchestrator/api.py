@@ -3,28 +3,31 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+import msgspec
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from matplotlib.figure import Figure
 
-from orchestrator.analysis.comparison import compare
 from orchestrator.analysis.history import histories
+from orchestrator.analysis.identity import BASIC_AXES
 from orchestrator.analysis.naming import further_axes
-from orchestrator.analysis.pairing import pair_up
 from orchestrator.analysis.policy import policy_for
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.compose import compose
 from orchestrator.errors import UsageError
-from orchestrator.load.records import SCHEMA
+from orchestrator.load.table import SCHEMA
+from orchestrator.records.field import Number
+from orchestrator.records.result import FIELDS, CellResult, field_of
 from orchestrator.report.contents import gather
+from orchestrator.report.formats import point_rows, result_rows, sweep_rows, verdict_rows
 from orchestrator.report.page import charts
 from orchestrator.report.summary import headline
-from orchestrator.report.verdicts import records_of
-from orchestrator.results.fields import COUNTS, MEASURES
-from orchestrator.results.sources import Sources
-from orchestrator.results.store import locate_store, store_in
-from orchestrator.results.tracking import Tracker
+from orchestrator.report.verdicts import verdict_lines
+from orchestrator.store.evidence import REQUESTS_FILE
+from orchestrator.store.location import locate_store, store_in
+from orchestrator.store.tracking import Tracker
+from orchestrator.workflows.comparing import compare_names
 
 __all__ = ["Results", "UsageError"]
 
@@ -45,73 +48,46 @@ class Results:
     def sweeps(self) -> pd.DataFrame:
         """Newest first."""
         columns = ["id", "name", "started", "status", "cells", "backends", "accepted"]
-        frame = pd.DataFrame(self._tracker.sweeps(side_sweeps=True), columns=columns)
-        return frame.assign(
-            started=pd.to_datetime(frame["started"], utc=True), accepted=frame["accepted"].notna()
-        )
+        return _with_times(pd.DataFrame(sweep_rows(self._tracker.all_sweeps()), columns=columns))
 
     def cells(self, sweep: str = "latest") -> pd.DataFrame:
         """One row for each cell, with the fields of `export`. What was not measured is NaN."""
-        frame = pd.DataFrame(self._tracker.results(self._tracker.find_sweep(sweep)).cells)
-        return frame.astype(
-            {name: float for name in COUNTS + MEASURES if name in frame and frame[name].isna().any()}
-        )
+        rows = result_rows(self._tracker.results(self._tracker.find_sweep(sweep)).cells)
+        frame = pd.DataFrame(msgspec.json.decode(msgspec.json.encode(rows)))  # with no type of ours in it
+        numbers = [name for name, field in FIELDS.items() if isinstance(field.about, Number)]
+        return frame.astype({name: float for name in numbers if name in frame and frame[name].isna().any()})
 
     def requests(
         self, sweep: str = "latest", cells: Iterable[int] | None = None, warmup: bool = False
     ) -> pd.DataFrame:
         """One row for each request, with its cell's axes and status. `cells` are row numbers of `cells()`."""
         found = self._tracker.find_sweep(sweep)
-        rows, frames = self._tracker.results(found).cells, []
-        if len(rows) < found["cells"]:
-            raise UsageError(f"MLflow has only part of sweep {found['id']}; `resume` it first")
-        axes = ["model", "backend", "input_len", "compression_method", *further_axes(rows), "status"]
-        for index, content in self._tracker.cell_files(found, "requests.parquet", cells):
+        results = self._tracker.results(found).cells
+        if len(results) < found.cells:
+            raise UsageError(f"MLflow has only part of sweep {found.id}; `resume` it first")
+        fields = [*BASIC_AXES, *further_axes(results), field_of(CellResult.status)]
+        columns = ["cell", *(field.name for field in fields), *SCHEMA.names]
+        frames = []
+        for index, content in sorted(self._tracker.cell_files(found, REQUESTS_FILE, cells)):
             frame = pq.read_table(pa.BufferReader(content)).to_pandas()
-            frames.append(
-                frame.assign(cell=index, **{axis: [rows[index].get(axis)] * len(frame) for axis in axes})
-            )
-        columns = ["cell", *axes, *SCHEMA.names]
-        table = (
-            pd.concat(frames).sort_values("cell", kind="stable")[columns]
-            if frames
-            else pd.DataFrame(columns=columns)
-        )
-        return (table if warmup else table[~table["warmup"].astype(bool)]).reset_index(drop=True)
+            # As lists, since a value may be a mapping.
+            of_cell = {field.name: [field.of(results[index])] * len(frame) for field in fields}
+            frames.append(frame.assign(cell=index, **of_cell)[columns])
+        table: pd.DataFrame = pd.concat(frames) if frames else pd.DataFrame(columns=columns)
+        if not warmup:
+            table = table[~table["warmup"].astype(bool)]
+        return table.reset_index(drop=True)
 
     def compare(self, base: str = "previous", new: str = "latest") -> pd.DataFrame:
         """One row for each cell and metric. It takes whatever the verb `compare` does."""
-        sources = Sources(lambda: self._tracker)
-        base_rows, new_rows = sources.sides(base, new)
-        return pd.DataFrame(records_of(compare(pair_up(base_rows, new_rows), self._policy), sources.setups))
+        comparison = compare_names(base, new, self._policy, lambda: self._tracker)
+        lines = verdict_lines(comparison.compared, comparison.setups)
+        return pd.DataFrame(verdict_rows(lines)).assign(cell=[line.cell_name for line in lines])
 
     def history(self, name: str | None = None) -> pd.DataFrame:
         """One row for each sweep, cell and metric. Where a step or a drift begins, `change` says which."""
-        points = []
-        for series in histories(self._tracker.cells_by_sweep(name), self._policy):
-            cell = {
-                key: value
-                for key, value in series.items()
-                if key not in ("points", "changes", "regressed", "now_fails")
-            }
-            changes = {change["first_sweep"]: change for change in reversed(series["changes"])}  # a step wins
-            for point in series["points"]:
-                change = changes.get(point["sweep"], {})
-                found = {
-                    "change": change.get("kind"),
-                    "change_pct": change.get("change_pct"),
-                    "verdict": change.get("verdict"),
-                }
-                points.append(
-                    cell
-                    | point
-                    | found
-                    | {
-                        "started": pd.Timestamp(point["started"]).tz_convert("UTC"),
-                        "accepted": bool(point["accepted"]),
-                    }
-                )
-        return pd.DataFrame(points)
+        rows = point_rows(histories(self._tracker.cells_by_sweep(name), self._policy))
+        return _with_times(pd.DataFrame(rows)) if rows else pd.DataFrame()
 
     def answer(self, sweep: str = "latest") -> list[str]:
         """The sentences that the report leads with."""
@@ -124,3 +100,9 @@ class Results:
             self._tracker, sweep, self._config, {key: str(value) for key, value in where.items()}
         )
         return {chart.title: chart.figure for chart in charts(contents)}
+
+
+def _with_times(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.assign(
+        started=pd.to_datetime(frame["started"], utc=True), accepted=frame["accepted"].notna()
+    )

@@ -1,89 +1,115 @@
-"""Keeps secrets out of everything that is stored or shown."""
+"""Hides secrets. Only the gates use it, through which data leaves: pyproject.toml lists them."""
 
-import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, TypeVar, cast
 
-REDACTED = "<redacted>"
-MIN_SECRET_CHARS = 6  # shorter values are hidden where they are set, but would match all over a log
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
-# Whole words only, so that max_num_batched_tokens and num_key_value_heads stay readable.
-_SECRET_NAME = re.compile(
-    r"(token|[_-]key|apikey|[_-]pat|[_-]pass|[_-]pwd|auth|authorization|cookie|dsn)([_-]?\d*)$"
-    r"|^(key|pass|sig)$|signature|secret|passw|credential|webhook|(api|access|private)[_-]?key",
-    re.IGNORECASE,
+from orchestrator.known_secrets import (
+    KEYED_BY_NAME,
+    is_secret_name,
+    known_secrets,
+    with_flags,
+    without_chosen_name,
 )
-# --name VALUE, name=VALUE, and "name": "VALUE" as in JSON or a header.
-_ASSIGNMENT = re.compile(
-    r"""(?=(?<![\w-])(?:--([\w-]+)[= ]+|([\w-]+)["']?\s*[=:]\s*)"""
-    r"""(?:Bearer |Basic )?(?:"([^"]+)"|'([^']+)'|([^\s"'&,}]+)))"""
-)
-_URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
+from orchestrator.text import REDACTED
+
+T = TypeVar("T")
+
 _KNOWN_SHAPES = re.compile(
     r"(?<=://)[^/\s@'\"]+(?=@)|(?<=Bearer )[\w.~+/=-]{6,}"
     r"|\b(?:hf_[A-Za-z0-9]{30,}|(?:sk-|gh[pos]_)[\w-]{20,})"
 )
+# These fields of our records hold only figures and words of ours, which a secret must not garble.
+_NO_USERS_TEXT = frozenset(
+    {
+        "sweep_id",
+        "purpose",
+        "status",
+        "cause",
+        "verdict",
+        "metric",
+        "compression_kind",
+        "findings",
+        "thin_percentiles",
+        "per_launch",
+        "round_error_pct",
+        "figures",
+        "eval_scores",
+        "kernel_shares",
+        "samples",
+        "timelines",
+        "pairs",
+    }
+)
+_MOST_CACHED_CHARS = 1000
 
 
-def is_secret_name(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name)) and not name.endswith(("key_env", "per_token"))
+def redacted(data: T) -> T:
+    """A copy of text, of a record, or of JSON-like data."""
+    return cast(T, _redacted(data))
 
 
-def _secret_values(data: Any, named_secret: bool = False) -> Iterator[str]:
-    if isinstance(data, Mapping):
-        for name, value in data.items():
-            yield from _secret_values(value, named_secret or is_secret_name(str(name)))
-    elif isinstance(data, list | tuple):
-        for item, after_secret_flag in _with_flags(data):
-            yield from _secret_values(item, named_secret or after_secret_flag)
-    elif named_secret and data is not None:
-        yield str(data)
-    elif isinstance(data, str):
-        yield from _URL_PASSWORD.findall(data)
-        for flag, name, *values in _ASSIGNMENT.findall(data):
-            if is_secret_name(flag or name):
-                yield "".join(values)
+def redacted_row(row: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of a record's fields, by their names."""
+    return {**row, **_redacted_fields(row)}
 
 
-def _with_flags(items: Sequence[Any]) -> Iterator[tuple[Any, bool]]:
-    """Each item, and whether it is a value of a flag such as --api-key, which may take several."""
-    secret = False
-    for item in items:
-        is_flag = isinstance(item, str) and item.startswith("-")
-        yield item, secret and not is_flag
-        secret = bool(re.fullmatch(r"--[\w-]+", item)) and is_secret_name(item) if is_flag else secret
+def redacted_override(argument: str) -> str:
+    """A command-line override, with all of its value hidden if any of it may be a secret."""
+    key, _, value = argument.partition("=")
+    names = re.findall(r"[\w-]+", without_chosen_name(key))
+    names += re.findall(r"--[\w-]+|[\w-]+(?=['\"]?[:=])", value)  # its flags, and its own keys
+    only_names_a_variable = re.fullmatch(r"\$\{oc\.env:\w+}", value)
+    is_named_secret = any(map(is_secret_name, names)) and not only_names_a_variable
+    if is_named_secret or redacted(value) != value:
+        return f"{key}={REDACTED}"
+    return argument
 
 
-class Redactor:
-    """Finds the secrets in this process's environment and in `sources`, then hides them anywhere."""
+def _redacted(data: object) -> object:
+    if isinstance(data, str):
+        replaced = _replaced_before if len(data) <= _MOST_CACHED_CHARS else _replaced
+        return replaced(data, known_secrets())
+    if isinstance(data, Struct):
+        return replace(data, **_redacted_fields(asdict(data)))
+    if isinstance(data, dict):
+        return {name: _redacted_setting(str(name), value) for name, value in data.items()}
+    if isinstance(data, list | tuple):
+        return type(data)(REDACTED if is_secret else _redacted(item) for item, is_secret in with_flags(data))
+    return data
 
-    def __init__(self, *sources: Any) -> None:
-        found = {value for source in (os.environ, *sources) for value in _secret_values(source)}
-        self._values = sorted((v for v in found if len(v) >= MIN_SECRET_CHARS), key=len, reverse=True)
 
-    def text(self, text: str) -> str:
-        for value in self._values:
-            text = text.replace(value, REDACTED)
-        return _KNOWN_SHAPES.sub(REDACTED, text)
+def _redacted_setting(name: str, value: object) -> object:
+    if value is not None and is_secret_name(name):
+        return REDACTED
+    return _redacted(value)
 
-    def override(self, argument: str) -> str:
-        """A command-line override, with all of its value hidden if any of it may be a secret."""
-        key, _, value = argument.partition("=")
-        # The names in it: parts of the key, keys within the value, and flags.
-        names = re.findall(r"[\w-]+", key) + re.findall(r"--[\w-]+|[\w-]+(?=['\"]?[:=])", value)
-        named = any(map(is_secret_name, names))
-        only_names_a_variable = re.fullmatch(r"\$\{oc\.env:\w+}", value)
-        hide = (named and not only_names_a_variable) or self.text(value) != value
-        return f"{key}={REDACTED}" if hide else argument
 
-    def data(self, data: Any) -> Any:
-        """A copy of JSON-like data."""
-        if isinstance(data, Mapping):
-            return {
-                name: REDACTED if value is not None and is_secret_name(str(name)) else self.data(value)
-                for name, value in data.items()
-            }
-        if isinstance(data, list | tuple):
-            return [REDACTED if secret else self.data(item) for item, secret in _with_flags(data)]
-        return self.text(data) if isinstance(data, str) else data
+def _redacted_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Only those that can hold text."""
+    found = {}
+    for name, value in fields.items():
+        if not value or type(value) in (float, int) or name in _NO_USERS_TEXT:
+            continue
+        if name in KEYED_BY_NAME and isinstance(value, dict):
+            found[name] = _redacted_by_name(value)
+        else:
+            found[name] = _redacted(value)
+    return found
+
+
+def _redacted_by_name(entries: dict[str, object]) -> object:
+    return {_redacted(name): _redacted(entry) for name, entry in entries.items()}
+
+
+def _replaced(text: str, secrets: tuple[str, ...]) -> str:
+    for secret in secrets:
+        text = text.replace(secret, REDACTED)
+    return _KNOWN_SHAPES.sub(REDACTED, text)
+
+
+_replaced_before = lru_cache(maxsize=2**12)(_replaced)  # the cells of a sweep repeat their text

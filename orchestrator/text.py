@@ -1,8 +1,9 @@
 """Shows figures, and keeps a user's text from becoming anything but text."""
 
 import re
-from typing import Any
+from collections.abc import Iterable, Sequence
 
+REDACTED = "<redacted>"
 _SPECIAL = re.compile(r"[\\`*\[\]<|~$&#]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|^>|^[+-](?= )")
 
 
@@ -11,19 +12,47 @@ def escaped(text: str) -> str:
     return re.sub(r"(?<!\w)@", "@\u200b", _SPECIAL.sub(r"\\\g<0>", " ".join(text.split())))
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("ch") else "s")
-
-
 def gibibytes(size_bytes: float) -> str:
     return f"{size_bytes / 2**30:,.1f} GiB"
 
 
-def as_text(value: Any) -> str:
+def one_line(text: object, most_chars: int | None = None) -> str:
+    """Cuts only between words: part of a secret would escape redaction."""
+    line = " ".join(str(text).split())
+    if most_chars is None or len(line) <= most_chars:
+        return line
+    return line[:most_chars].rpartition(" ")[0] + " ..."
+
+
+def counted(count: int, noun: str) -> str:
+    if count == 1:
+        return f"1 {noun}"
+    ending = "es" if noun.endswith("ch") else "s"
+    return f"{count:,} {noun}{ending}"
+
+
+def as_text(value: object) -> str:
     if value is None:
         return "-"
     if isinstance(value, float):
-        return f"{value:,.0f}" if value >= 1000 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
+        return _figure(value)
     if type(value) is int:
         return f"{value:,}"
-    return text if (text := str(value)).isprintable() else ascii(text)[1:-1]  # no terminal escapes
+    text = str(value)
+    return text if text.isprintable() else ascii(text)[1:-1]  # no terminal escapes
+
+
+def _figure(value: float) -> str:
+    if value >= 1000:
+        return f"{value:,.0f}"
+    if value >= 10:
+        return f"{value:.1f}"
+    return f"{value:.2f}"
+
+
+def markdown_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+    lines = [f"| {' | '.join(headings)} |", "|---" * len(headings) + "|"]
+    for row in rows:
+        cells = (escaped(as_text(value)) for value in row)
+        lines.append(f"| {' | '.join(cells)} |")
+    return lines

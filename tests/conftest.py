@@ -10,8 +10,9 @@ from hypothesis import settings
 from installing import install
 from mirrors import running_mirror
 
+from orchestrator import known_secrets
 from orchestrator.cli.main import main
-from orchestrator.results.store import PRIVATE_MLFLOW
+from orchestrator.store.location import PRIVATE_MLFLOW
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -44,6 +45,12 @@ def sample_runs(tmp_path_factory):
     folder.mkdir()
     shutil.copy(Project.empty_database, folder / "mlflow.db")
     return runpy.run_path(ROOT / "notebooks/sample.py")["unpack"](folder)
+
+
+@pytest.fixture(autouse=True)
+def no_secrets_of_other_tests(monkeypatch):
+    monkeypatch.setattr(known_secrets, "_remembered", set())
+    known_secrets.remember_secrets()
 
 
 @pytest.fixture

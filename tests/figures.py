@@ -1,23 +1,27 @@
 """Turns published figures into measurements, so that they pass through the code that real ones do."""
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
-from orchestrator.analysis import conclusions as in_words
+from orchestrator.analysis.conclusions import with_conclusions
 from orchestrator.analysis.findings import annotate
+from orchestrator.analysis.pairing import backend_pairs, bases_of
+from orchestrator.analysis.planned import planned_result
 from orchestrator.analysis.policy import policy_for
+from orchestrator.analysis.summary import launch_figures, summarize
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.compose import compose
-from orchestrator.load.records import SCHEMA
-from orchestrator.plan.grid import make_plan
-from orchestrator.plan.records import Hardware
-from orchestrator.results.records import LaunchFacts, Measurement, Sample
-from orchestrator.results.summary import launch_figures, summarize
+from orchestrator.load.table import SCHEMA
+from orchestrator.records.measurement import LaunchFacts, Measurement, Readings, Sample
+from orchestrator.records.plan import Hardware
+from orchestrator.records.sweep import Sweep, SweepResults
+from orchestrator.workflows.planning import plan_of
 
 
 def cells_of(*overrides):
-    return make_plan(compose(overrides, Catalog()), Catalog(), Hardware(has_gpu=True)).cells
+    return plan_of(compose(overrides, Catalog()), Catalog(), Hardware(has_gpu=True)).cells
 
 
 def measured(cell, tokens_per_s=(1000,), ttft_ms=100, tpot_ms=None, cold_ttft_ms=None, samples=(), **fields):
@@ -55,18 +59,47 @@ def measured(cell, tokens_per_s=(1000,), ttft_ms=100, tpot_ms=None, cold_ttft_ms
                 for f in SCHEMA
             ]
             tables.append(pa.table(arrays, schema=SCHEMA))
-        taken = [Sample(0, 1, values) for values in samples]
+        taken = [Sample(0, 1, Readings(**values)) for values in samples]
         measurements.append(
             Measurement(cell=0, repeat=launch, **{"status": "ok", **fields}, facts=facts, samples=taken)
         )
         figures = launch_figures(measurements[-1], pa.concat_tables(tables[-1 - len(rounds) :]))
         measurements[-1] = replace(measurements[-1], figures=figures)
-    return summarize(cell, measurements, pa.concat_tables(tables))
+    return summarize(planned_result(cell), measurements, pa.concat_tables(tables))
 
 
-def conclusions(rows, *overrides):
-    return in_words.conclusions(rows, policy_for(compose(overrides, Catalog()).compare))
+def policy_with(*overrides):
+    return policy_for(compose(overrides, Catalog()).compare)
+
+
+def concluded(results, *overrides):
+    """As a sweep with these cells would end. Backends of one name are of one kind."""
+    settings = compose(overrides, Catalog()).compare
+    bases = bases_of({result.backend: result.backend_family for result in results}, settings.base)
+    stored = SweepResults(results, pairs=backend_pairs(results, bases), compare=msgspec.to_builtins(settings))
+    return with_conclusions(stored, policy_for(settings))
+
+
+def conclusions(results, *overrides):
+    return concluded(results, *overrides).conclusions
 
 
 def analysed(cells, *figures):
-    return annotate([measured(cell, **given) for cell, given in zip(cells, figures, strict=True)])
+    return annotate(
+        [measured(cell, **given) for cell, given in zip(cells, figures, strict=True)], policy_with()
+    )
+
+
+def sweep_record(number, accepted=None):
+    return Sweep(
+        id=str(number),
+        name="x",
+        started="",
+        status="finished",
+        cells=1,
+        backends=[],
+        accepted=accepted,
+        run_id="",
+        format_version=1,
+        purpose="sweep",
+    )

@@ -108,7 +108,8 @@ class Project:
         for start in self.trace.glob("*.start"):
             log = start.with_suffix(".requests")
             lines = log.read_text().split("\n")[:-1] if log.exists() else []
-            if text := start.read_text():
+            text = start.read_text()
+            if text:
                 found.append(json.loads(text) | {"requests": [json.loads(line) for line in lines]})
         return sorted(found, key=lambda engine: engine["started_s"])
 

@@ -17,7 +17,7 @@ from helpers import alive, eventually
 from uv import find_uv_bin
 
 from orchestrator.cluster.private_ray import LOOPBACK_ONLY, QUIET
-from orchestrator.results.store import PRIVATE_MLFLOW
+from orchestrator.store.location import PRIVATE_MLFLOW
 
 WORKERS = ("worker1", "worker2")
 ADDRESSES = {name: f"10.213.0.{n}" for n, name in enumerate(("head", "mlflow", *WORKERS), 1)}

@@ -7,11 +7,11 @@ import threading
 import time
 from contextlib import contextmanager
 
-from orchestrator.config.schema import Timeouts
 from orchestrator.load.client import run_round
-from orchestrator.load.records import request_table
 from orchestrator.load.reply import Request
+from orchestrator.load.table import tabulate
 from orchestrator.load.target import Target
+from orchestrator.records.config import Timeouts
 
 HEAD = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
 END = b"0\r\n\r\n"
@@ -72,7 +72,9 @@ def scripted(*steps):
             server.shutdown()
 
 
-def send(target, count=1, concurrency=None, due_s=None, limit_s=60, blanks=False, timeouts=None, **expected):
+def send_round(
+    target, count=1, concurrency=None, due_s=None, limit_s=60, blanks=False, timeouts=None, **expected
+):
     fields = {
         "wire": target.post_bytes("/v1/completions", b"{}"),
         "output_tokens": 2,
@@ -81,4 +83,8 @@ def send(target, count=1, concurrency=None, due_s=None, limit_s=60, blanks=False
     }
     requests = [Request(**fields, due_s=due) for due in due_s or [None] * count]
     timeouts = Timeouts(**dict.fromkeys(Timeouts.__struct_fields__, 60) | (timeouts or {}))
-    return request_table(run_round(target, requests, concurrency, timeouts, limit_s), 0, 0, blanks)
+    return tabulate(run_round(target, requests, concurrency, timeouts, limit_s), 0, 0, blanks)
+
+
+def send(target, **settings):
+    return send_round(target, **settings).requests

@@ -11,8 +11,8 @@ from orchestrator.api import Results
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.compose import compose
 from orchestrator.report.in_mlflow import present
-from orchestrator.results.store import store_in
-from orchestrator.results.tracking import Tracker
+from orchestrator.store.location import store_in
+from orchestrator.store.tracking import Tracker
 from orchestrator.text import as_text
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")

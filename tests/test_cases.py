@@ -1,11 +1,15 @@
 """Five public investigations, and one H200 run, each with the answer that people needed."""
 
+import pyarrow as pa
 import pytest
-from figures import analysed, cells_of, conclusions
+from figures import analysed, cells_of, conclusions, policy_with
 from helpers import one
+from msgspec.structs import replace
 
-from orchestrator.analysis.statistics import RULES, change
-from orchestrator.results.records import Sample
+from orchestrator.analysis.judge import Judge
+from orchestrator.analysis.validity import client_lag
+from orchestrator.records.measurement import Readings, Sample
+from orchestrator.records.result import Score
 from orchestrator.worker.provenance import sign_of_profiler
 from orchestrator.worker.sampler import longest_idle_s
 
@@ -65,8 +69,8 @@ def test_mla_holds_more_tokens_for_the_7b_model_but_its_kernel_is_slower():
         {"tokens_per_s": [649.57], "kv_capacity_tokens": 1_029_600, "attention_backend": "Flash Attention"},
         {"tokens_per_s": [417.59], "kv_capacity_tokens": 1_808_608, "attention_backend": "Triton MLA"},
     )
-    assert (mla["findings"], round(mla["compression_rate_observed"], 2)) == (["kernel_changed"], 1.76)
-    assert "Triton MLA" in mla["finding_details"]["kernel_changed"]
+    assert (mla.findings, round(mla.compression_rate_observed, 2)) == (["kernel_changed"], 1.76)
+    assert "Triton MLA" in mla.finding_details["kernel_changed"]
     (answer,) = conclusions(rows)
     assert "0.64x at 16,384" in answer
     assert "not shown to pay" in answer
@@ -78,10 +82,10 @@ def test_online_the_baseline_only_repeats_the_offered_load_and_mla_falls_behind(
         {"ttft_ms": 360, "tpot_ms": 30},
         {"ttft_ms": (600, 33_000), "tpot_ms": 44},
     )
-    assert plain["finding_details"]["load_bound"].startswith("0.972 requests/s is just the offered 1")
-    assert ("load_bound" in mla["findings"], "overloaded" in plain["findings"]) == (False, False)
-    assert "mean 16.8 s, against 0.36 s" in mla["finding_details"]["overloaded"]
-    assert mla["mean_e2el_ms"] == pytest.approx(mla["mean_ttft_ms"] + 999 * mla["mean_tpot_ms"])
+    assert plain.finding_details["load_bound"].startswith("0.972 requests/s is just the offered 1")
+    assert ("load_bound" in mla.findings, "overloaded" in plain.findings) == (False, False)
+    assert "mean 16.8 s, against 0.36 s" in mla.finding_details["overloaded"]
+    assert mla.mean_e2el_ms == pytest.approx(mla.mean_ttft_ms + 999 * mla.mean_tpot_ms)
 
 
 def test_eviction_cannot_help_a_batch_that_fits_and_its_high_rates_are_one_budget(plan):
@@ -101,15 +105,20 @@ def test_eviction_cannot_help_a_batch_that_fits_and_its_high_rates_are_one_budge
         assert "not_kv_bound" not in plan("+sweep=kv_compress", tighter)[1]["findings"]
 
 
-def test_the_faster_engine_depends_on_the_length_and_one_run_cannot_settle_four_percent():
-    speeds = [1134.17, 527.55, 1085.57, 865.80]
-    rows = analysed(
-        cells_of("+sweep=engine_variants", "model=deepseek-r1"), *({"tokens_per_s": [s]} for s in speeds)
-    )
-    (answer,) = conclusions(rows)
-    assert "0.96x at 3,000, 1.64x at 6,000" in answer
-    assert "v0 leads up to about 3,200 input tokens, then v1" in answer
-    assert answer.endswith("cannot settle -4% at 3,000; raise `launches`. Quality not measured.")
+def test_the_faster_engine_depends_on_the_length_but_one_launch_cannot_show_the_crossing():
+    cells = cells_of("+sweep=engine_variants", "model=deepseek-r1")
+
+    def answer(launches):
+        speeds = [1134.17, 527.55, 1085.57, 865.80]
+        (sentence,) = conclusions(
+            analysed(cells, *({"tokens_per_s": [speed] * launches} for speed in speeds))
+        )
+        return sentence
+
+    assert "0.96x at 3,000, 1.64x at 6,000" in answer(1)
+    assert "cross" not in answer(1)
+    assert "v1 was 4% slower at 3,000 tokens, but one launch is too few to be sure" in answer(1)
+    assert "They cross: v0 leads up to about 3,200 input tokens, then v1. Quality" in answer(6)
 
 
 def test_speed_comes_with_its_accuracy():
@@ -117,15 +126,15 @@ def test_speed_comes_with_its_accuracy():
         "+sweep=engine_variants", "model=deepseek-v2-lite", "grid.input_len=3000", "dummy_weights=false"
     )
     figures = [
-        {"tokens_per_s": [s], "eval_scores": {"gsm8k": [a, 0.048]}}
+        {"tokens_per_s": [s], "eval_scores": {"gsm8k": Score(a, 0.048)}}
         for s, a in ((3318.92, 0.66), (3841.07, 0.65))
     ]
     (answer,) = conclusions(analysed(cells, *figures))
     assert answer.endswith("v1 is faster. Quality: gsm8k 0.65 ± 0.048 against 0.66 ± 0.048.")
     cells = cells_of("model=qwen2.5-7b", "backend=vllm", "compression=1,2")
     for score, findings in ((0.65, []), (0.0, ["quality_drop"])):
-        rows = analysed(cells, *({"eval_scores": {"gsm8k": [value, 0.048]}} for value in (0.66, score)))
-        assert rows[1]["findings"] == findings
+        rows = analysed(cells, *({"eval_scores": {"gsm8k": Score(value, 0.048)}} for value in (0.66, score)))
+        assert rows[1].findings == findings
 
 
 def test_the_newer_version_regressed_by_eight_percent():
@@ -135,9 +144,7 @@ def test_the_newer_version_regressed_by_eight_percent():
         cells_of("+sweep=version_regression", "workload.rate=null"),
         *({"tokens_per_s": [125 * r for r in side]} for side in (old, new)),
     )
-    found = change(
-        *(row["per_launch"]["request_throughput"] for row in rows), RULES["request_throughput"], tests=6
-    )
+    found = Judge([rows], policy_with()).figure(*rows, "request_throughput")
     assert (found.verdict, round(found.change_pct)) == ("regressed", -8)
     assert -11 < found.low_pct < -7.9 < found.high_pct < -4
     assert "vllm@0.8.4 is faster" in conclusions(rows)[0]
@@ -146,7 +153,7 @@ def test_the_newer_version_regressed_by_eight_percent():
 def test_a_profiled_run_says_so():
     sign = sign_of_profiler(["python"], {"VLLM_TORCH_PROFILER_DIR": "/traces"}, "")
     (row,) = analysed(cells_of("model=qwen2.5-vl-3b", "backend=vllm"), {"profiler": sign})
-    assert "VLLM_TORCH_PROFILER_DIR" in row["finding_details"]["profiler_on"]
+    assert "VLLM_TORCH_PROFILER_DIR" in row.finding_details["profiler_on"]
     assert sign_of_profiler(["nsys", "profile", "server"], {}, "") == "nsys"
     assert (
         sign_of_profiler(["/nsys-notes/server", "--x"], {"CUDA_LAUNCH_BLOCKING": "0"}, "profiler_config=None")
@@ -156,7 +163,9 @@ def test_a_profiled_run_says_so():
 
 @pytest.mark.parametrize(("warm_ttft_ms", "finding"), [(900, "cold_start_stall"), (90_000, "length_cliff")])
 def test_the_slow_length_stalled_before_its_first_token_once_or_always(warm_ttft_ms, finding):
-    samples = [Sample(second, 0, {"gpu_utilization": 0.0 if second <= 89 else 0.9}) for second in range(95)]
+    samples = [
+        Sample(second, 0, Readings(gpu_utilization=0.0 if second <= 89 else 0.9)) for second in range(95)
+    ]
     stalled = {
         "ttft_ms": warm_ttft_ms,
         "cold_ttft_ms": 90_000,
@@ -165,13 +174,13 @@ def test_the_slow_length_stalled_before_its_first_token_once_or_always(warm_ttft
     figures = [{"ttft_ms": 150}, stalled, {"ttft_ms": 20_000}]
     cells = cells_of("+sweep=mid_length_cliff", "backend=flashinfer_mla")
     short, middle, long = analysed(cells, *({"tpot_ms": 1000 / 52, **given} for given in figures))
-    assert (short["findings"], set(middle["findings"]), long["findings"]) == (
+    assert (short.findings, set(middle.findings), long.findings) == (
         [],
         {"gpu_idle_stall", finding},
         [],
     )
-    assert "idle for 89 s" in middle["finding_details"]["gpu_idle_stall"]
-    assert "took up to 90 s, and decoding ran at 52 tokens/s" in middle["finding_details"]["gpu_idle_stall"]
+    assert "idle for 89 s" in middle.finding_details["gpu_idle_stall"]
+    assert "took up to 90 s, and decoding ran at 52 tokens/s" in middle.finding_details["gpu_idle_stall"]
     assert longest_idle_s(samples, open_loop=True) == 0  # nothing shows that a request was open
 
 
@@ -193,27 +202,29 @@ def test_on_an_h200_fp8_pays_once_the_batch_stops_fitting():
         {"tokens_per_s": [3928], **fp8},
         {"tokens_per_s": [1613], **fp8},
     )
-    assert [row["findings"] for row in rows] == [[], ["kv_bound"], ["not_kv_bound"], []]
+    assert [row.findings for row in rows] == [[], ["kv_bound"], ["not_kv_bound"], []]
     assert "1.03x at 1,024, 1.35x at 8,192" in conclusions(rows)[0]
     assert "It pays from 8,192 input tokens." in conclusions(rows)[0]
 
 
 def test_a_lagging_client_is_a_finding():
-    reason = "the client lagged: mean ttft_lag_ms is 30.0 beside a mean ttft_ms of 80.0; give it a free core"
-    (row,) = analysed(cells_of("model=qwen2.5-7b", "backend=vllm"), {"status": "invalid", "reason": reason})
-    assert (row["findings"], row["mean_ttft_ms"]) == (["client_bound"], None)
+    lags = {"ttft_lag_ms": [30.0], "ttft_ms": [80.0]}
+    failure = client_lag(pa.table(lags))
+    figures = {"status": "invalid", "cause": failure.cause, "reason": failure.reason}
+    (row,) = analysed(cells_of("model=qwen2.5-7b", "backend=vllm"), figures)
+    assert (row.findings, row.mean_ttft_ms) == (["client_bound"], None)
 
 
 def test_a_hair_of_difference_is_no_crossing_and_a_missing_base_is_not_replaced():
     cells = cells_of("model=qwen2.5-7b", "backend=vllm,sglang,sglang@1", "grid.input_len=1024,8192")
     rows = analysed(cells, *({"tokens_per_s": [speed]} for speed in (1000, 1000, 1004, 800, 500, 500)))
-    assert "Where they clearly differ, vllm is faster" in conclusions(rows)[0]
-    assert "Neither is shown" in conclusions(rows, "compare.noise_pct.output_throughput=10")[0]
-    rows[1]["status"] = "skipped"
-    assert not any("8,192" in sentence for sentence in conclusions(rows))
+    assert "Where they clearly differ, vllm is faster" in conclusions(rows)[-1]
+    assert "Neither is shown" in conclusions(rows, "compare.noise_pct.output_throughput=10")[-1]
+    rows[1] = replace(rows[1], status="skipped")
+    assert not any("8,192" in sentence for sentence in conclusions(rows, "compare.base=null"))
 
 
 def test_gauges_that_never_saw_the_load_are_null_not_zero():
     samples = [{"kv_usage": 0, "running": 0, "gpu_power_w": 300}]
     (row,) = analysed(cells_of("model=qwen2.5-7b", "backend=vllm"), {"samples": samples})
-    assert (row["kv_usage_peak"], row["running_mean"], row["gpu_power_w_mean"]) == (None, None, 300)
+    assert (row.kv_usage_peak, row.running_mean, row.gpu_power_w_mean) == (None, None, 300)

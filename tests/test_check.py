@@ -15,9 +15,9 @@ from orchestrator.cluster.devices import Devices, Node
 from orchestrator.cluster.inspection import inspect
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.compose import compose
-from orchestrator.plan.grid import make_plan
-from orchestrator.plan.records import Hardware
+from orchestrator.records.plan import Hardware
 from orchestrator.worker.gpus import Card
+from orchestrator.workflows.planning import plan_of
 
 H100 = {"name": "NVIDIA H100 80GB HBM3", "gib": 79.6, "driver": "580.95", "cuda": 13000, "capability": [9, 0]}
 OLD_DRIVER = {"driver": "570.86", "cuda": 12080}
@@ -50,7 +50,7 @@ def problems(project: Project, *arguments, code=1, **options):
 
 def setup_of(backend):
     overrides = ["model=qwen3-8b", f"backend={backend}"]
-    return make_plan(compose(overrides, Catalog()), Catalog(), Hardware(True)).groups[0].setup
+    return plan_of(compose(overrides, Catalog()), Catalog(), Hardware(True)).groups[0].setup
 
 
 def card(cuda=(13, 0), capability=(9, 0), memory_bytes=None):
@@ -168,7 +168,7 @@ def test_a_python_without_the_engine_is_named(project):
 )
 def test_the_fit_on_22_gib_follows_the_engines_arguments(model, setting, fits):
     config = compose([f"model={model}", "backend=vllm", setting], Catalog())
-    launch = make_plan(config, Catalog(), Hardware(True)).groups[0]
+    launch = plan_of(config, Catalog(), Hardware(True)).groups[0]
     found = fit_check(launch, card(memory_bytes=22 * 2**30), checkpoint_bytes=None)
     assert (found and found.remedy is None) == fits
 
@@ -253,5 +253,5 @@ def test_a_cluster_is_refused_only_if_no_node_is_left_for_a_launch(faulty, obsta
         def check(self, by_node, asks_index):
             return {node: [Check("driver", "old", "mend", (0,))] for node in by_node if node.name in faulty}
 
-    plan = make_plan(compose(["model=qwen3-8b", "backend=vllm"], Catalog()), Catalog(), Hardware(True))
+    plan = plan_of(compose(["model=qwen3-8b", "backend=vllm"], Catalog()), Catalog(), Hardware(True))
     assert inspect(plan.groups, Cluster(), Devices({}, {}), asks_index=False).obstacles == obstacles

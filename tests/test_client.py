@@ -11,14 +11,28 @@ import pytest
 from helpers import RECORDINGS
 from hypothesis import given
 from hypothesis import strategies as st
-from scripted import END, HANG_UP, HEAD, WHOLE_REPLY, chunk, delta, event, scripted, send, token, usage
+from scripted import (
+    END,
+    HANG_UP,
+    HEAD,
+    WHOLE_REPLY,
+    chunk,
+    delta,
+    event,
+    scripted,
+    send,
+    send_round,
+    token,
+    usage,
+)
 
+from orchestrator.analysis.validity import why_invalid
 from orchestrator.load import client
 from orchestrator.load.connection import Connection
 from orchestrator.load.reply import Reply, Request
 from orchestrator.load.sse import EventFramer
 from orchestrator.load.target import Target
-from orchestrator.results.validity import why_invalid
+from orchestrator.records.failure import Cause
 
 
 def one_reply(*steps, **options):
@@ -116,9 +130,11 @@ def test_a_late_finish_or_usage_event_is_not_a_token():
 )
 def test_only_a_proper_finish_with_the_expected_counts_is_a_success(steps, error):
     with scripted(*steps) as target:
-        reason = why_invalid(send(target, count=2), None)
-    assert reason.startswith("2 of 2 requests failed")
-    assert error in reason
+        sent = send_round(target, count=2)
+    invalid = why_invalid(sent.requests, sent.failures, None)
+    assert invalid.reason.startswith("2 of 2 requests failed")
+    assert error in invalid.reason
+    assert invalid.cause == (Cause.ACCESS_REFUSED if "429" in error else Cause.REQUEST_FAILED)
 
 
 def test_an_early_stop_counts_when_the_user_allows_it():
@@ -177,14 +193,14 @@ def test_a_pause_of_the_client_does_not_enter_a_time_that_the_kernel_stamped(cli
 
 def test_a_client_that_missed_tokens_makes_the_cell_invalid(client_pauses):
     with scripted(HEAD + token(), 0.2, token(finish="length") + usage(2) + END) as target:
-        assert "the client lagged" in why_invalid(send(target), None)
+        assert why_invalid(send(target), [], None).cause == Cause.CLIENT_LAGGED
 
 
 def test_a_client_that_sent_late_counts_from_the_due_time_and_makes_the_cell_invalid(client_pauses):
     with scripted(WHOLE_REPLY) as target:
         table = send(target, due_s=[0, 0.01])
     assert table["ttft_ms"][1].as_py() > table["dispatch_lag_ms"][1].as_py() >= 480
-    assert "the client lagged" in why_invalid(table, None)
+    assert why_invalid(table, [], None).cause == Cause.CLIENT_LAGGED
 
 
 def test_a_clock_that_was_set_spoils_the_round(monkeypatch):

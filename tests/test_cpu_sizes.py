@@ -2,11 +2,11 @@
 
 import pytest
 
-from orchestrator.cli.planning import plan_for
+from orchestrator.config import shape
 from orchestrator.config.catalog import Catalog
-from orchestrator.nightly.versions import newest_versions
-from orchestrator.plan import shape
-from orchestrator.plan.records import Hardware
+from orchestrator.records.plan import Hardware
+from orchestrator.workflows.planning import plan_for
+from orchestrator.workflows.versions import newest_versions
 
 SWEEPS = sorted(Catalog().files("sweep"))
 
@@ -27,7 +27,7 @@ def character(cell):
 def test_it_keeps_the_families_methods_engines_and_kind_of_load(name):
     full, small = both_sizes(name)
     assert set(map(character, full.cells)) == set(map(character, small.cells))
-    assert not any(cell.skip_reason for cell in small.cells)
+    assert not any(cell.skip for cell in small.cells)
 
 
 @pytest.mark.parametrize("name", SWEEPS)

@@ -2,8 +2,10 @@
 
 import os
 import re
+import runpy
 import shlex
 import shutil
+import tomllib
 
 import msgspec
 import pytest
@@ -11,9 +13,9 @@ from helpers import RECORDINGS, ROOT
 
 from orchestrator.analysis.findings import FINDINGS
 from orchestrator.cli.main import VERBS
-from orchestrator.config import schema
 from orchestrator.config.catalog import Catalog
-from orchestrator.results.fields import blank_row
+from orchestrator.records import config as schema
+from orchestrator.records.failure import Cause
 
 PAGES = {
     path: path.read_text()
@@ -41,6 +43,31 @@ COMMANDS = sorted(
 )
 
 
+SAID_BY_QUICK_VERBS = {
+    "plan": r"^\d+ cells? \(0 skipped\) in \d+",
+    "export": r"^model,backend,input_len,.*output_throughput",
+    "report": r"^report.*\.html$",
+    "compare": r"output\\?_throughput .*(inconclusive|unchanged)",
+    "import": r"^\d{8}-\d{6}-\w{4}$",
+    "resume": r"^No sweep in .* is left to finish",
+}
+SAID_BY_ENGINE_VERBS = {
+    "check": (0, "can run."),
+    "prepare": (0, "has all that long_context needs on GPUs"),
+    "nightly": (0, "measured 1 of 1 cells on vllm@0.26.0"),
+    "bisect": (3, "The first bad version is vllm@0.26.0"),
+}
+ON_THE_FAKE_ENGINE = shlex.split(
+    "backend=vllm compression=1 grid.input_len=32 grid.output_len=4 grid.concurrency=2 dummy_weights=true "
+    "rounds=1 launches=1 ray.gpus=1 cache_dir=cache"
+)
+
+
+def verb_of(command):
+    first = shlex.split(command)[0]
+    return first if first in VERBS else None
+
+
 @pytest.fixture
 def users_folder(tmp_path, sample_runs, quick_cli):
     """With the files and the results that the manual speaks of."""
@@ -56,23 +83,43 @@ def users_folder(tmp_path, sample_runs, quick_cli):
     return tmp_path
 
 
-@pytest.mark.parametrize("command", [command for command in COMMANDS if command != "ui"])
-def test_a_command_of_the_manual_runs_or_if_it_needs_a_gpu_is_planned(command, users_folder, quick_cli):
+@pytest.mark.parametrize(
+    "command", [command for command in COMMANDS if verb_of(command) in SAID_BY_QUICK_VERBS]
+)
+def test_a_command_of_the_manual_that_starts_no_engine_gives_its_output(command, users_folder, quick_cli):
     verb, *words = shlex.split(command)
-    if verb in ("nightly", "bisect"):
-        ends, words = (
-            words[: 2 * (verb == "bisect")],
-            [word for word in words if "=" in word or "-dir" in word or word == "."],
-        )
-        verb, words = "plan", words + [f"backend={','.join(ends)}"] * bool(ends)
-    elif verb in ("check", "prepare"):  # they would ask the hub; test_check.py and test_prepare.py run them
-        verb, words = "plan", [word for word in words if word != "--launch"]
-    elif verb not in VERBS:
-        verb, words = "plan", [verb, *words]
     for backend in (word for word in words if verb == "compare" and "@" in word):
         quick_cli("import", "old_results", "--backend", backend)
     said = quick_cli(verb, *words)
-    assert said.out or "No sweep" in said.err
+    assert re.search(SAID_BY_QUICK_VERBS[verb], said.out or said.err, re.MULTILINE), said
+    if verb == "report":
+        assert "Speed by input length" in (users_folder / said.out.strip()).read_text()
+
+
+@pytest.mark.parametrize("command", [command for command in COMMANDS if not verb_of(command)])
+def test_a_sweep_of_the_manual_is_planned_with_every_cell(command, users_folder, plan):
+    assert {row["status"] for row in plan(*shlex.split(command))} == {"planned"}
+
+
+@pytest.mark.parametrize(
+    "command", [command for command in COMMANDS if verb_of(command) in SAID_BY_ENGINE_VERBS]
+)
+def test_a_command_of_the_manual_runs_on_releases_of_the_fake_engine(command, project, mirror):
+    verb, *words = shlex.split(command)
+    (project.folder / "sweep").mkdir()
+    (project.folder / "sweep/mine.yaml").write_text(blocks("yaml", page("config"))[0])
+    for version in ("0.19.1", "0.24.0", "0.25.1"):
+        mirror.publish("vllm", version, "2026-01-01")
+    does_not_start = {"edit": ("def main():", "def main(")} if verb == "bisect" else {}
+    mirror.publish("vllm", "0.26.0", "2026-01-01", **does_not_start)
+    code, said = SAID_BY_ENGINE_VERBS[verb]
+    done = project.cli(verb, *words, *ON_THE_FAKE_ENGINE, code=code)
+    assert said in done.stdout + done.stderr
+
+
+def test_no_command_of_the_manual_is_left_out():
+    tested = {None, *SAID_BY_QUICK_VERBS, *SAID_BY_ENGINE_VERBS, "ui"}  # test_browser.py opens the UI
+    assert {verb_of(command) for command in COMMANDS} == tested
 
 
 def test_the_python_examples_run(users_folder, monkeypatch):
@@ -108,10 +155,9 @@ def test_every_config_key_is_in_the_reference():
         assert set(section.__struct_fields__) - named_in(page("config")) == set()
 
 
-def test_every_field_finding_verb_and_shipped_name_is_in_the_manual():
-    assert {name for name in blank_row({}) if not name.startswith("kv_plain_")} - named_in(
-        page("results")
-    ) == set()
+def test_every_field_cause_finding_verb_and_shipped_name_is_in_the_manual():
+    assert runpy.run_path(ROOT / "docs/write_fields.py")["reference"]() == page("fields")
+    assert set(Cause) - named_in(page("faults")) == set()
     assert {finding.__name__ for finding in FINDINGS} - named_in(page("findings")) == set()
     assert set(VERBS) - named_in(page("results")) == set()
     assert {name for group in ("sweep", "workload", "backend") for name in Catalog().files(group)} - named_in(
@@ -129,3 +175,12 @@ def test_every_link_leads_somewhere(path):
             "",
             *(re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings),
         ]
+
+
+def test_the_architecture_page_has_the_layers_that_ci_holds():
+    (layers, *_) = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
+    rows = re.findall(
+        r"^\| (`.*?) \|", page("architecture").partition("## Layers")[2].partition("\n## ")[0], re.MULTILINE
+    )
+    on_the_page = [" | ".join(re.findall(r"`(\w+)", row)) for row in rows]
+    assert ["__main__", *reversed(on_the_page)] == layers["layers"]

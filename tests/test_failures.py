@@ -4,8 +4,13 @@ import shlex
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
+import msgspec
 import pytest
 from helpers import Project, eventually, fake_command, fake_vllm, one, running_engine
+from msgspec.structs import replace
+
+from orchestrator.records.result import CellResult
+from orchestrator.store.earlier import with_cause
 
 AFTER_A_THIEF = (
     f"echo {{port}} >>ports; until [ -e taken ]; do sleep 0.05; done; exec "
@@ -37,6 +42,7 @@ def rows(tmp_path_factory):
             "wide": fake_vllm(tensor_parallel=3, trace=str(project.trace)),
             "endpoint": {"kind": "endpoint", "url": f"{endpoint.url}/v1/", "api_key_env": "DOOR"},
             "locked": {"kind": "endpoint", "url": endpoint.url},
+            "locked_at_probe": {"kind": "endpoint", "url": endpoint.url, "served_model": "fake"},
         }
         project.env |= {"DOOR": "sesame-street", "http_proxy": "http://127.0.0.1:1"}
         project.write_sweep(backends, {"input_len": [32, 64, 128]}, timeouts={"start_s": 12, "stall_s": 2})
@@ -82,6 +88,30 @@ def test_trouble_in_one_cell_costs_only_that_cell_and_gives_no_timings(rows, bac
     bad = one(rows, backend=backend, input_len=64)
     assert reason in bad["reason"]
     assert (bad["output_throughput"], bad["mean_ttft_ms"]) == (None, None)
+
+
+def test_each_failure_has_its_cause(rows):
+    causes = {row["backend"]: row["cause"] for row in rows if row["input_len"] == 64}
+    assert causes == {
+        "bad_flag": "engine_exited",
+        "no_program": "engine_exited",
+        "impostor": "engine_not_ready",
+        "crashes": "engine_exited",
+        "crashes_once": None,
+        "port_taken": None,
+        "hangs": "timed_out",
+        "short": "request_failed",
+        "cached": "prefix_cache_hit",
+        "wide": None,
+        "endpoint": None,
+        "locked": "access_refused",
+        "locked_at_probe": "access_refused",
+    }
+
+
+def test_the_words_of_real_failures_give_the_same_causes_where_none_was_stored(rows):
+    results = msgspec.convert(rows, list[CellResult])
+    assert [with_cause(replace(result, cause=None)) for result in results] == results
 
 
 def test_a_crash_gets_one_retry_and_leaves_a_note(rows):
@@ -136,3 +166,18 @@ def test_an_engine_that_lingers_after_a_fatal_error_is_ended_at_once(project):
     project.write_sweep({"fake": fake_vllm(linger_after=fatal)})
     project.run("ray.gpus=1", code=1)  # it would wait for half an hour
     assert project.export()[0]["reason"].endswith("RuntimeError: NCCL is broken")
+
+
+def test_an_endpoint_that_refuses_our_key_has_not_regressed_and_resume_tries_again(project, quick_cli):
+    with running_engine("--api-key", "sesame-street") as endpoint:
+        prod = {"kind": "endpoint", "url": endpoint.url, "served_model": "fake", "api_key_env": "DOOR"}
+        project.write_sweep({"prod": prod}, name="confirm-fp8")
+        project.env["DOOR"] = "sesame-street"
+        project.run()
+        project.env["DOOR"] = "has-expired"
+        project.run(code=1)
+        assert "1 inconclusive" in quick_cli("compare", "previous", "latest", code=1).out
+        quick_cli("history")
+        project.env["DOOR"] = "sesame-street"
+        project.cli("resume", "latest")
+    assert [row["status"] for row in project.export()] == ["ok"]

@@ -4,7 +4,8 @@ import pytest
 from helpers import RECORDINGS
 
 from orchestrator.errors import UsageError
-from orchestrator.results.foreign import read_results
+from orchestrator.report.formats import result_rows
+from orchestrator.store.foreign import read_results
 
 SAVED = json.loads((RECORDINGS / "vllm-bench-serve.json").read_text())
 PRINTED = (RECORDINGS / "vllm-bench-serve.txt").read_text()
@@ -25,7 +26,7 @@ def save(folder, **changes):
 
 def read(tmp_path, name, text):
     (tmp_path / name).write_bytes(text.encode())
-    return read_results(tmp_path / name)[0]
+    return result_rows(read_results(tmp_path / name)[0])
 
 
 @pytest.mark.parametrize(
@@ -85,7 +86,7 @@ def test_a_folder_has_a_launch_for_each_file_but_not_for_copies_or_a_warm_up(tmp
     for name in ("run=0.json", "run=1.json", "summary.json", "run=0.pytorch.json", "warmup.json"):
         (tmp_path / name).write_text(json.dumps(SAVED))
     (row,), passed_over = read_results(tmp_path)
-    assert (row["launches"], len(passed_over)) == (2, 3)
+    assert (row.launches, len(passed_over)) == (2, 3)
 
 
 def test_the_combinations_of_a_vllm_sweep_are_never_averaged(tmp_path):
@@ -117,7 +118,7 @@ def test_variants_in_subfolders_are_backends_of_their_own_and_their_crossing_is_
     for name in ("variants/v0", "variants/v1", "repeats/Run-1", "repeats/run_2"):
         save(tmp_path / name)
     assert "would be averaged" in quick_cli("import", "variants", code=2).err
-    assert read_results(tmp_path / "repeats")[0][0]["launches"] == 2
+    assert read_results(tmp_path / "repeats")[0][0].launches == 2
 
 
 def test_imported_open_loops_get_their_findings_and_lose_an_impossible_itl(quick_cli, tmp_path):

@@ -2,8 +2,8 @@ import pytest
 from figures import cells_of
 
 from orchestrator.config.catalog import Catalog
+from orchestrator.config.shape import weight_bytes
 from orchestrator.plan.kv_layout import kv_layout
-from orchestrator.plan.shape import weight_bytes
 
 QWEN = ("model=qwen2.5-7b", "kv_budget=8GiB", "ray.gpus=1")
 SHAPE = {"num_hidden_layers": 12, "num_attention_heads": 8, "num_key_value_heads": 2, "hidden_size": 512}

@@ -7,14 +7,15 @@ import pytest
 from figures import cells_of
 from helpers import running_engine
 
+from orchestrator.analysis.metrics import Throughputs, latencies, throughputs
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.compose import compose
 from orchestrator.engines import engine_for
-from orchestrator.load.records import SCHEMA
+from orchestrator.load.table import SCHEMA, SentRound
 from orchestrator.load.target import Target
-from orchestrator.results.metrics import latencies, throughputs
+from orchestrator.records.measurement import Readings
 from orchestrator.worker.bench import Bench
-from orchestrator.worker.gpus import Gpus, GpuSample
+from orchestrator.worker.gpus import Gpus
 from orchestrator.worker.measure import CellRun
 from orchestrator.worker.rounds import first_measured
 from orchestrator.worker.sampler import Sampler
@@ -26,11 +27,9 @@ def test_throughput_runs_from_first_send_to_last_token_of_each_round():
     table = pa.Table.from_pylist(
         [{**common, "round": r, "start_s": s, "e2el_ms": ms} for r, s, ms in rows], SCHEMA
     )
-    assert throughputs(table) == {
-        "request_throughput": 0.6,
-        "output_throughput": 6,
-        "total_token_throughput": 60,
-    }
+    assert throughputs(table) == Throughputs(
+        request_throughput=0.6, output_throughput=6, total_token_throughput=60
+    )
 
 
 def test_itl_is_pooled_percentiles_are_linear_and_one_token_has_no_tpot():
@@ -72,8 +71,10 @@ def test_only_the_workers_own_gpus_are_sampled_and_a_missing_sensor_is_null(monk
         "nvmlDeviceGetCurrentClocksThrottleReasons": {1: idle, 3: power_cap}.get,
     }.items():
         monkeypatch.setattr(pynvml, name, create_autospec(getattr(pynvml, name), side_effect=behaviour))
-    assert Gpus("1,3").sample() == GpuSample(utilization=0.5, memory_bytes=4, power_w=400, throttled=0.5)
-    assert Gpus("").sample() == GpuSample()
+    assert Gpus("1,3").sample() == Readings(
+        gpu_utilization=0.5, gpu_memory_bytes=4, gpu_power_w=400, gpu_throttled=0.5
+    )
+    assert Gpus("").sample() == Readings()
 
 
 @pytest.mark.parametrize(("lagging_rounds", "status"), [(2, "ok"), (3, "invalid")])
@@ -87,12 +88,11 @@ def test_a_round_in_which_the_client_lagged_is_sent_again(monkeypatch, lagging_r
     (cell,), real_send, sent = cells_of(*overrides), Bench.send, []
 
     def send(bench, requests, concurrency, number, deadline_s):
-        table = real_send(bench, requests, concurrency, number, deadline_s)
+        table = real_send(bench, requests, concurrency, number, deadline_s).requests
         sent.append(number)
         lag_ms = 999.0 if number == 1 and sent.count(1) <= lagging_rounds else 0.0
-        return table.set_column(
-            SCHEMA.get_field_index("ttft_lag_ms"), "ttft_lag_ms", pa.repeat(lag_ms, len(table))
-        )
+        lags_ms = pa.repeat(lag_ms, len(table))
+        return SentRound(table.set_column(SCHEMA.get_field_index("ttft_lag_ms"), "ttft_lag_ms", lags_ms), [])
 
     monkeypatch.setattr(Bench, "send", send)
     with running_engine("--ttft-ms", 300) as engine:

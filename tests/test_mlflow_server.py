@@ -12,7 +12,7 @@ from helpers import Project, eventually, fake_vllm, finish, free_port
 
 from orchestrator.errors import UsageError
 from orchestrator.load.target import Target
-from orchestrator.results.store import refuse_misplaced_artifacts
+from orchestrator.store.location import refuse_misplaced_artifacts
 from orchestrator.worker.process import GuardedProcess
 
 

@@ -8,10 +8,11 @@ from helpers import eventually, fake_command, finish
 from mirrors import write_wheel
 from test_regressions import STEADY
 
-from orchestrator.analysis.comparison import Compared, Judgement
-from orchestrator.config.schema import BackendConfig
-from orchestrator.nightly.suspects import unwatched
-from orchestrator.plan.sources import newest_installable, newest_release
+from orchestrator.records.config import BackendConfig
+from orchestrator.records.result import CellResult
+from orchestrator.records.verdict import Compared, Judgement
+from orchestrator.worker.releases import newest_installable, newest_release
+from orchestrator.workflows.suspects import unwatched
 
 
 @pytest.fixture
@@ -75,7 +76,7 @@ def test_the_newest_release_is_the_newest_whose_dependencies_exist(tmp_path, mon
 
 
 def test_a_cell_that_the_baseline_measured_and_tonight_did_not_is_a_gap():
-    ok = {"status": "ok"}
+    ok = CellResult(backend="vllm", status="ok")
     missing = Judgement(metric="status", verdict="incomparable", reason="missing")
     judged = Judgement(metric="mean_ttft_ms", verdict="inconclusive", change_pct=20.0)
     compared = [Compared(ok, None, [missing]), Compared(None, ok, [missing]), Compared(ok, ok, [judged])]

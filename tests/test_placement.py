@@ -3,23 +3,25 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
+from orchestrator.analysis.planned import planned_result
 from orchestrator.cluster.devices import Devices, Node
 from orchestrator.cluster.placement import Placer
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.compose import compose, override
 from orchestrator.plan.estimates import Estimates
-from orchestrator.plan.grid import make_plan
 from orchestrator.plan.next_work import in_order
-from orchestrator.plan.records import Hardware
 from orchestrator.plan.splitting import Backlog, split
-from orchestrator.results.fields import planned_row
+from orchestrator.records.plan import Hardware
+from orchestrator.workflows import planning
 
 
 def plan_of(widths, *overrides, backend=None):
     backend = backend or {"kind": "command", "command": "serve {port}"}
     backends = {f"b{n}": backend | ({} if gpus is None else {"gpus": gpus}) for n, gpus in enumerate(widths)}
     grid = ["model=qwen2.5-7b", override("backends", backends), override("grid.backend", list(backends))]
-    return make_plan(compose([*grid, "compare.base=null", *overrides], Catalog()), Catalog(), Hardware(True))
+    return planning.plan_of(
+        compose([*grid, "compare.base=null", *overrides], Catalog()), Catalog(), Hardware(True)
+    )
 
 
 def placed(plan, nodes, running=0, preferred=None, others=None, unfit=()):
@@ -84,7 +86,7 @@ def test_a_type_that_no_node_has_is_named_beside_those_there_are():
 
 
 def timed(plan, cell_s):
-    rows = [planned_row(cell) | {"cell_s": cell_s(cell), "startup_s": 60} for cell in plan.cells]
+    rows = [replace(planned_result(cell), cell_s=cell_s(cell), startup_s=60) for cell in plan.cells]
     return Estimates(plan, rows)
 
 
@@ -95,12 +97,12 @@ def test_what_took_longest_last_time_goes_first_but_after_wider_launches():
 
 
 @pytest.mark.parametrize(
-    ("cell_s", "idle", "has_rival", "pieces"),
+    ("cell_s", "idle", "is_compared", "pieces"),
     [(100, 2, False, [4, 4]), (100, 99, False, [1] * 11), (4, 8, False, []), (100, 8, True, [])],
 )
-def test_a_launch_is_split_only_into_pieces_that_are_worth_a_start(cell_s, idle, has_rival, pieces):
+def test_a_launch_is_split_only_into_pieces_that_are_worth_a_start(cell_s, idle, is_compared, pieces):
     plan = plan_of([1], f"grid.input_len={list(range(1, 13))}")
-    backlog = Backlog(replace(plan.groups[0], has_rival=has_rival), 60, "GPU")
+    backlog = Backlog(replace(plan.groups[0], is_compared=is_compared), 60, "GPU")
     found = split([backlog], Counter(GPU=idle), timed(plan, lambda _: cell_s))
     assert [len(piece.cells) for piece in found.get(0, [])] == pieces
 

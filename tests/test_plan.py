@@ -1,23 +1,27 @@
 import json
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+import yaml
 from helpers import fake_command, one
 
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.compose import compose
 from orchestrator.engines import engine_for
 from orchestrator.engines.base import EngineFacts, Site
-from orchestrator.plan.grid import make_plan
-from orchestrator.plan.next_work import Results, missing_repeats, next_work
-from orchestrator.plan.records import Hardware
+from orchestrator.plan.next_work import Measured, missing_repeats, next_work
+from orchestrator.records.plan import Hardware
+from orchestrator.store.reproduce import recipe_for, reproduce_script
+from orchestrator.workflows.planning import plan_of
 
 QWEN = ("model=qwen2.5-7b", "backend=vllm")
 
 
 def planned(*overrides, has_gpu=True):
-    return make_plan(compose(overrides, Catalog()), Catalog(), Hardware(has_gpu))
+    return plan_of(compose(overrides, Catalog()), Catalog(), Hardware(has_gpu))
 
 
 def command_of(launch, packages=None, capability=None):
@@ -139,7 +143,7 @@ def test_cells_that_differ_only_in_workload_share_a_launch():
 
 def test_next_work_asks_only_for_what_is_missing():
     plan = planned(*QWEN, "grid.input_len=[1,2,3]", "launches=2")
-    results = Results(figures={0: {0: {}}}, spoiled={1})
+    results = Measured(figures={0: {0: {}}}, broken={1: 0})
     work = next_work(plan, results, missing_repeats(plan, results))
     assert sorted((launch.repeat, [cell.index for cell in launch.cells]) for launch in work) == [
         (0, [2]),
@@ -251,3 +255,14 @@ def test_an_sglang_that_shrinks_its_kv_budget_is_not_measured(capacity, is_met):
     setup = planned("model=qwen2.5-7b", "backend=sglang", "kv_budget=8GiB").groups[0].setup
     facts = EngineFacts(kv_capacity_tokens=capacity)
     assert (engine_for("sglang").why_budget_is_unmet(setup, facts) is None) == is_met
+
+
+def test_the_reproduce_script_keeps_the_gpu_type(tmp_path):
+    config = compose(["model=qwen2.5-7b", "backend=vllm", "gpu_type=[h100,l4]"], Catalog())
+    cell = plan_of(config, Catalog(), Hardware(has_gpu=True)).cells[1]
+    (tmp_path / "reproduce.sh").write_text(reproduce_script(recipe_for(cell, config, context_tokens=2048)))
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    printed = subprocess.check_output(
+        ["sh", "reproduce.sh", "--cfg", "job"], cwd=tmp_path, env=env, text=True
+    )
+    assert yaml.safe_load(printed)["grid"]["gpu_type"] == ["l4"]

@@ -11,9 +11,9 @@ from helpers import WITHOUT_NETWORK, can_unshare, fake_vllm, give_gpus
 from mirrors import REVISION
 
 from orchestrator.config.catalog import Catalog
-from orchestrator.config.schema import BackendConfig
-from orchestrator.plan.sources import OWN_PYTHON, find_release
+from orchestrator.records.config import BackendConfig
 from orchestrator.worker import interpreters
+from orchestrator.worker.releases import OWN_PYTHON, find_release
 
 SMOL = Catalog().load("model", "smollm2-135m")["config"]
 MODEL_FILES = {

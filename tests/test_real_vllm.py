@@ -8,12 +8,12 @@ import pytest
 from helpers import WITHOUT_NETWORK, can_unshare
 from msgspec.structs import replace
 
-from orchestrator.cli.planning import plan_for
 from orchestrator.config.catalog import Catalog
 from orchestrator.engines import engine_for
 from orchestrator.engines.base import Site
-from orchestrator.plan.records import Hardware
+from orchestrator.records.plan import Hardware
 from orchestrator.worker.server import prepare
+from orchestrator.workflows.planning import plan_for
 
 pytestmark = [pytest.mark.network, pytest.mark.skipif(not can_unshare(), reason="needs unshare and ip")]
 

@@ -1,8 +1,26 @@
 import json
+import shutil
 
 import pytest
+from helpers import Project
 
-from orchestrator.redaction import REDACTED, Redactor
+from orchestrator.config.catalog import Catalog
+from orchestrator.config.compose import compose
+from orchestrator.known_secrets import remember_secrets
+from orchestrator.records.measurement import Measurement, Outcome
+from orchestrator.records.result import CellResult
+from orchestrator.records.sweep import SweepResults
+from orchestrator.redaction import redacted, redacted_override
+from orchestrator.report.formats import result_rows
+from orchestrator.store.evidence import Evidence
+from orchestrator.store.journal import Journal
+from orchestrator.store.location import store_in
+from orchestrator.store.tracking import Tracker
+from orchestrator.store.whole_sweep import store_whole
+from orchestrator.terminal import say, show
+from orchestrator.terminal.tables import show_csv, show_json, show_table
+from orchestrator.text import REDACTED, escaped
+from orchestrator.workflows.delivery import Delivery
 
 
 @pytest.mark.parametrize(
@@ -25,13 +43,13 @@ from orchestrator.redaction import REDACTED, Redactor
     ],
 )
 def test_a_secret_is_hidden_in_the_config_and_wherever_it_is_echoed(config):
-    redactor = Redactor(config)
-    assert "hunter22" not in json.dumps(redactor.data(config))
-    assert redactor.text("ServerArgs(x='hunter22')") == "ServerArgs(x='<redacted>')"
+    remember_secrets(config)
+    assert "hunter22" not in json.dumps(redacted(config))
+    assert redacted("ServerArgs(x='hunter22')") == "ServerArgs(x='<redacted>')"
 
 
 def test_credentials_in_a_url_are_hidden():
-    assert Redactor().text("postgresql://me:pw@db/x") == "postgresql://<redacted>@db/x"
+    assert redacted("postgresql://me:pw@db/x") == "postgresql://<redacted>@db/x"
 
 
 def test_settings_that_only_sound_secret_stay():
@@ -41,15 +59,81 @@ def test_settings_that_only_sound_secret_stay():
         "api_key_env": "MY_VARIABLE",
         "kv_bytes_per_token": 57344,
     }
-    assert Redactor(config).data(config) == config
+    remember_secrets(config)
+    assert redacted(config) == config
 
 
 def test_an_override_is_stored_whole_or_without_its_value():
-    kept = ["+sweep=secret_model", "backends.x.api_key_env=MY_API_KEY", "backends.x.env.HF_TOKEN=${oc.env:T}"]
+    kept = [
+        "+sweep=secret_model",
+        "backends.fusion_pass.version=2",
+        "backends.x.api_key_env=MY_API_KEY",
+        "backends.x.env.HF_TOKEN=${oc.env:T}",
+    ]
     hidden = [
         "backends.x.args.api_key=abc",
         "backends.x={env:{HF_TOKEN:abc}}",
         "backends.x.command=[a,--api-key,abc]",
     ]
-    assert list(map(Redactor().override, kept)) == kept
-    assert [Redactor().override(word).partition("=")[2] for word in hidden] == [REDACTED] * 3
+    assert list(map(redacted_override, kept)) == kept
+    assert [redacted_override(word).partition("=")[2] for word in hidden] == [REDACTED] * 3
+
+
+def test_a_backends_name_is_no_secret_key(plan, tmp_path):
+    (tmp_path / "sweep").mkdir()
+    backends = {"fusion_pass": {"kind": "sglang", "version": "0.5.16", "env": {"HF_TOKEN": "hunter22"}}}
+    grid = {"model": ["smollm2-135m"], "backend": ["fusion_pass", "sglang@0.5.16"]}
+    (tmp_path / "sweep/mine.yaml").write_text(json.dumps({"grid": grid, "backends": backends}))
+    rows = plan("--config-dir", tmp_path, "+sweep=mine", "workload.extra_body={api_key:abc,user:hunter22}")
+    assert [(row["backend"], row["backend_version"]) for row in rows] == [
+        ("fusion_pass", "0.5.16"),
+        ("sglang@0.5.16", "0.5.16"),
+    ]
+    assert rows[0]["extra_body"] == {"api_key": REDACTED, "user": REDACTED}
+    stored = redacted(compose(["+sweep=mine"], Catalog(tmp_path))).backends["fusion_pass"]
+    assert stored == backends["fusion_pass"] | {"env": {"HF_TOKEN": REDACTED}}
+
+
+@pytest.mark.parametrize("secret", ["123456", "failed", "output"])
+def test_a_secret_that_looks_like_a_figure_or_a_word_of_ours_garbles_neither(secret, capsys):
+    remember_secrets({"password": secret})
+    result = CellResult(backend="b", status="failed", reason=f"no {secret}", output_throughput=1123456.5)
+    show_json(result_rows([result]))
+    (row,) = json.loads(capsys.readouterr().out)
+    assert (row["status"], row["reason"], row["output_throughput"]) == ("failed", f"no {REDACTED}", 1123456.5)
+
+
+def test_each_gate_holds_back_a_secret_that_nothing_before_it_has_removed(tmp_path, capsys):
+    secret = "open*sesame"
+    remember_secrets({"password": secret})
+    text = f"it said {secret}"
+
+    Journal(tmp_path).record(
+        Outcome(Measurement(cell=0, repeat=0, status="failed", reason=text), engine_log=text)
+    )
+    shutil.copy(Project.empty_database, tmp_path / "mlflow.db")
+    result = CellResult(backend=secret, status="failed", reason=text)
+    stored = SweepResults([result], conclusions=[text])
+    store_whole(
+        Tracker(store_in(tmp_path), create=True), "1", text, stored, lambda _: Evidence(engine_log=text)
+    )
+    Delivery().deliver(escaped(text), tmp_path / "summary.md")
+    say(text)
+    show(escaped(text))
+    show_table({"reason": [text]})
+    show_csv(result_rows([result]))
+
+    files = [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
+    printed = "".join(capsys.readouterr())
+    assert sum(REDACTED.encode() in content for content in files) == 6
+    assert printed.count(f"it said {REDACTED}") == 4
+    assert not any(b"sesame" in content for content in [*files, printed.encode()])
+
+
+def test_the_report_holds_back_a_secret_that_was_stored_before_it_was_known(tmp_path, quick_cli, monkeypatch):
+    shutil.copy(Project.empty_database, tmp_path / "mlflow.db")
+    stored = SweepResults([CellResult(backend="b", status="failed", reason="it said sesame-street")])
+    store_whole(Tracker(store_in(tmp_path), create=True), "1", "mine", stored)
+    monkeypatch.setenv("MY_TOKEN", "sesame-street")
+    quick_cli("report", "-o", "report.html", f"output_dir={tmp_path}")
+    assert "it said &lt;redacted&gt;" in (tmp_path / "report.html").read_text()

@@ -6,8 +6,8 @@ import subprocess
 from helpers import FAKES, fake_vllm, one
 from mirrors import write_wheel
 
-from orchestrator.config.schema import BackendConfig
-from orchestrator.plan.sources import versions_between
+from orchestrator.records.config import BackendConfig
+from orchestrator.worker.releases import versions_between
 
 # A busy test machine is far noisier than a GPU, so look only at what the fake engine fixes.
 STEADY = {"metrics": ["mean_tpot_ms", "kv_capacity_tokens"], "thresholds_pct": {"mean_tpot_ms": 25}}

@@ -7,16 +7,16 @@ import sys
 from html.parser import HTMLParser
 
 import pytest
-from figures import cells_of, conclusions, measured
+from figures import cells_of, concluded, measured
 from helpers import Project
+from msgspec.structs import replace
 
-from orchestrator.analysis.findings import annotate
-from orchestrator.api import Results, UsageError
-from orchestrator.results.fields import planned_row
-from orchestrator.results.records import Stored
-from orchestrator.results.store import store_in
-from orchestrator.results.tracking import Tracker
-from orchestrator.results.whole_sweep import store_whole
+from orchestrator.analysis.planned import planned_result
+from orchestrator.api import Results
+from orchestrator.errors import UsageError
+from orchestrator.store.location import store_in
+from orchestrator.store.tracking import Tracker
+from orchestrator.store.whole_sweep import store_whole
 
 HOSTILE = "_<script>alert(1)</script> $\\frac{$ <!-- & 名"
 
@@ -43,16 +43,17 @@ def runs(tmp_path_factory):
     cells = cells_of("model=qwen2.5-7b", "backend=vllm", "compression=1,2", "grid.input_len=1024,8192,99999")
     speeds = {("none", 1024): 4000, ("fp8", 1024): 4000, ("none", 8192): 1000, ("fp8", 8192): 1500}
     for night, factor in enumerate((1, 1, 1, 0.8)):
-        rows = [planned_row(cell) for cell in cells]
+        rows = [planned_result(cell) for cell in cells]
         for cell in cells:
-            if speed := speeds.get((cell.method_name, cell.workload.input_len)):
+            speed = speeds.get((cell.method_name, cell.workload.input_len))
+            if speed:
                 rows[cell.index] = measured(cell, [speed * factor] * 3, preemptions=int(speed == 1000))
-        rows = annotate([row | {"backend": HOSTILE, "reason": row["reason"] and HOSTILE} for row in rows])
+        rows = [replace(row, backend=HOSTILE, reason=row.reason and HOSTILE) for row in rows]
         store_whole(
             tracker,
             f"night{night}",
             HOSTILE,
-            Stored(rows, conclusions=conclusions(rows)),
+            concluded(rows),
             started_ms=10**12 + night,
         )
     return folder

@@ -6,7 +6,7 @@ import pynvml
 import pytest
 from helpers import eventually, fake_command, fake_vllm, finish, give_gpus
 
-from orchestrator.worker.claims import stranger_among
+from orchestrator.worker.claims import other_process_among
 from orchestrator.worker.gpus import Gpus
 
 
@@ -67,7 +67,7 @@ def test_memory_or_load_show_a_user_that_a_container_hides(monkeypatch, used_gib
 
 
 def test_a_stranger_is_told_by_descent_or_else_by_coming_late():
-    assert stranger_among({5, 6}, ours={5}, when_ready={5, 6}) == 6
-    assert stranger_among({5, 6}, ours={5, 6}, when_ready={5}) is None
-    assert stranger_among({50, 60}, ours={5}, when_ready={50, 60}) is None
-    assert stranger_among({50, 60}, ours={5}, when_ready={50}) == 60
+    assert other_process_among({5, 6}, ours={5}, when_ready={5, 6}) == 6
+    assert other_process_among({5, 6}, ours={5, 6}, when_ready={5}) is None
+    assert other_process_among({50, 60}, ours={5}, when_ready={50, 60}) is None
+    assert other_process_among({50, 60}, ours={5}, when_ready={50}) == 60

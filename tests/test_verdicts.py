@@ -5,20 +5,24 @@ from itertools import permutations
 
 import numpy as np
 import pytest
-from figures import cells_of, conclusions, measured
+from figures import cells_of, conclusions, measured, sweep_record
 from helpers import ROOT
+from msgspec.structs import replace
 
 from orchestrator.analysis.bisection import bounds, next_position
-from orchestrator.analysis.causes import explain
 from orchestrator.analysis.change_points import change_points
-from orchestrator.analysis.comparison import compare
+from orchestrator.analysis.differences import what_differed
 from orchestrator.analysis.history import histories
+from orchestrator.analysis.judge import compare
 from orchestrator.analysis.pairing import pair_up
 from orchestrator.analysis.policy import policy_for
-from orchestrator.analysis.statistics import RULES, change
+from orchestrator.analysis.setups import describe_setup
+from orchestrator.analysis.statistics import decide, estimate_from_launches
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.compose import compose
-from orchestrator.results.setups import describe_setup
+from orchestrator.records.failure import Cause
+from orchestrator.records.measurement import GpuDescription, Provenance
+from orchestrator.records.result import RULES, Score
 from orchestrator.worker.profile import _Span, kernel_shares
 
 THROUGHPUT = RULES["output_throughput"]
@@ -31,6 +35,10 @@ IDENTICAL = [
     (3922.7, 484.5, 6.247),
     (3918.5, 486.25, 6.251),
 ]
+
+
+def change(base, new, metric="output_throughput", tests=1):
+    return decide(estimate_from_launches(metric, base, new, RULES[metric]), RULES[metric], tests)
 
 
 def verdicts(base, new):
@@ -86,15 +94,15 @@ def test_vllm_0_8_5_regressed_by_eight_percent(quick_cli, tmp_path):
     ],
 )
 def test_a_verdict_needs_both_certainty_and_size(base, new, verdict):
-    assert change(base, new, THROUGHPUT, tests=1).verdict == verdict
+    assert change(base, new).verdict == verdict
 
 
 def test_a_larger_grid_needs_more_evidence_and_noise_is_per_metric():
-    assert [change([100] * 2, [94] * 2, THROUGHPUT, tests).verdict for tests in (1, 1000)] == [
+    assert [change([100] * 2, [94] * 2, tests=tests).verdict for tests in (1, 1000)] == [
         "regressed",
         "inconclusive",
     ]
-    assert [change([100] * 3, [108] * 3, RULES[m], 1).verdict for m in ("mean_tpot_ms", "mean_ttft_ms")] == [
+    assert [change([100] * 3, [108] * 3, m).verdict for m in ("mean_tpot_ms", "mean_ttft_ms")] == [
         "regressed",
         "inconclusive",
     ]
@@ -113,31 +121,25 @@ def test_the_simulation_meets_its_targets_in_a_short_run():
     [
         ([], {"hardware": "L4"}, "other hardware: hardware GPU against L4"),
         (["workload.output_len=9"], {}, "other workload: output_len 256 against 9"),
+        (["kv_budget=4GiB"], {}, "other KV budget: kv_budget_bytes None against 4294967296"),
         (["dummy_weights=true"], {}, "other weights: dummy_weights False against True"),
     ],
 )
 def test_unlike_cells_are_incomparable_and_say_why(overrides, changes, reason):
     base, new = (
         measured(*cells_of(*QWEN)),
-        measured(*cells_of(*QWEN, *overrides), tokens_per_s=[10]) | changes,
+        replace(measured(*cells_of(*QWEN, *overrides), tokens_per_s=[10]), **changes),
     )
     assert {found[1:] for found in verdicts([base], [new])} == {("incomparable", reason)}
 
 
 @pytest.mark.parametrize(
-    ("status", "reason", "verdict"),
-    [
-        ("failed", "the engine exited with code 1: OutOfMemoryError", "regressed"),
-        ("invalid", "4 of 4 requests failed: timed out: no token for 600 s", "regressed"),
-        ("invalid", "the client lagged: mean ttft_lag_ms is 30", "inconclusive"),
-        ("failed", "cannot install the engine: no such release", "inconclusive"),
-        ("failed", "the worker failed: its node died", "inconclusive"),
-    ],
+    ("cause", "verdict"), [(Cause.ENGINE_EXITED, "regressed"), (Cause.WORKER_LOST, "inconclusive")]
 )
-def test_a_new_failure_is_a_regression_only_through_the_engine(status, reason, verdict):
+def test_a_new_failure_is_a_regression_by_its_cause_whatever_its_words(cause, verdict):
     (cell,) = cells_of(*QWEN)
-    good, bad = measured(cell), measured(cell, status=status, reason=reason)
-    assert verdicts([good], [bad]) == [("status", verdict, f"new is {status}: {reason}")]
+    good, bad = measured(cell), measured(cell, status="failed", cause=cause, reason="the engine said so")
+    assert verdicts([good], [bad]) == [("status", verdict, "new is failed: the engine said so")]
     assert verdicts([bad], [good])[0][1] == "inconclusive"
 
 
@@ -146,7 +148,7 @@ def test_cells_are_matched_across_versions_and_a_missing_one_is_reported():
         measured(c) for c in cells_of("model=qwen2.5-7b", "backend=vllm@1,sglang@1", "grid.input_len=1,2")
     ]
     new = [measured(c) for c in cells_of("model=qwen2.5-7b", "backend=sglang@2,vllm@2", "grid.input_len=2,3")]
-    pairs = [[row and (row["backend"], row["input_len"]) for row in pair] for pair in pair_up(base, new)]
+    pairs = [[row and (row.backend, row.input_len) for row in pair] for pair in pair_up(base, new)]
     assert (pairs[0], pairs[2]) == ([("sglang@1", 2), ("sglang@2", 2)], [("vllm@1", 2), ("vllm@2", 2)])
     assert (
         sorted(reason for *_, reason in verdicts(base, new) if reason)
@@ -157,7 +159,8 @@ def test_cells_are_matched_across_versions_and_a_missing_one_is_reported():
 def test_a_faster_version_that_answers_wrongly_has_regressed():
     (cell,) = cells_of(*QWEN)
     base, new = (
-        measured(cell, eval_scores={"gsm8k": [score, error]}) for score, error in ((0.66, 0.048), (0.0, 0.0))
+        measured(cell, eval_scores={"gsm8k": Score(score, error)})
+        for score, error in ((0.66, 0.048), (0.0, 0.0))
     )
     assert ("eval/gsm8k", "regressed", None) in verdicts([base], [new])
 
@@ -169,14 +172,14 @@ def test_causes_come_likeliest_first_and_leave_out_what_always_differs():
         ("2.2.6", 2, "TRITON", 0.388, 11),
     ):
         key, described = describe_setup(
-            {"packages": {"numpy": numpy}, "engine_settings": {"port": port}, "gpus": [{"driver": port}]}
+            Provenance(
+                packages={"numpy": numpy}, engine_settings={"port": port}, gpus=[GpuDescription(driver=port)]
+            )
         )
         setups[key] = described
-        rows.append(
-            measured(cell, attention_backend=kernel, tpot_ms=tpot_ms)
-            | {"setup_id": key, "kernel_shares": {"attention": share}}
-        )
-    assert explain(*rows, setups) == [
+        result = measured(cell, attention_backend=kernel, tpot_ms=tpot_ms)
+        rows.append(replace(result, setup_id=key, kernel_shares={"attention": share}))
+    assert what_differed(*rows, setups) == [
         "attention_backend: FLASH_ATTN -> TRITON",
         "package: numpy 2.2.4 -> 2.2.6",
         "machine: driver 1 -> 2",
@@ -200,31 +203,28 @@ def noisy(levels, seed=0):
 
 
 def test_history_finds_steps_and_drift_but_not_noise():
-    assert [change_points(noisy([100] * 60, seed), THROUGHPUT, 5) for seed in range(100)] == [[]] * 100
-    down, up = change_points(noisy([100] * 20 + [92] * 15 + [100] * 10), THROUGHPUT, 5)
-    assert [(p.kind, p.first, round(p.change_pct / 4)) for p in (down, up)] == [
+    assert [change_points("", noisy([100] * 60, seed), THROUGHPUT, 5) for seed in range(100)] == [[]] * 100
+    down, up = change_points("", noisy([100] * 20 + [92] * 15 + [100] * 10), THROUGHPUT, 5)
+    assert [(p.kind, p.first, round(p.judgement.change_pct / 4)) for p in (down, up)] == [
         ("step", 20, -2),
         ("step", 35, 2),
     ]
-    (drift,) = change_points(noisy(np.linspace(100, 90, 60)), THROUGHPUT, 5)
-    assert (drift.kind, drift.change_pct) == ("drift", pytest.approx(-10, abs=1.5))
+    (drift,) = change_points("", noisy(np.linspace(100, 90, 60)), THROUGHPUT, 5)
+    assert (drift.kind, drift.judgement.change_pct) == ("drift", pytest.approx(-10, abs=1.5))
 
 
 def test_an_accepted_change_is_the_new_baseline():
     (cell,) = cells_of(*QWEN)
 
     def throughput_history(accepted):
-        sweeps = [
-            {"id": str(n), "name": "x", "started": "", "accepted": 1.0 if n == accepted else None}
-            for n in range(10)
-        ]
+        sweeps = [sweep_record(n, accepted=1.0 if n == accepted else None) for n in range(10)]
         return histories(
             [(s, [measured(cell, [100 if n < 5 else 80])]) for n, s in enumerate(sweeps)], POLICY
         )[0]
 
     found = [throughput_history(accepted) for accepted in (None, 2, 5)]
     assert [
-        (one["regressed"], [(c["first_sweep"], c["accepted"]) for c in one["changes"]]) for one in found
+        (one.has_regressed, [(c.first.sweep.id, c.is_accepted) for c in one.changes]) for one in found
     ] == [
         (True, [("5", False)]),
         (True, [("5", False)]),
@@ -246,12 +246,10 @@ def test_bisection_steps_around_versions_that_do_not_run(first_bad, broken, foun
 def test_history_keeps_the_sides_of_an_ab_apart_and_reports_a_cell_that_now_fails():
     old, new = cells_of("model=qwen2.5-7b", "backend=vllm@1,vllm@2")
     nights = [[measured(old, [100]), measured(new, [100 if night < 5 else 90])] for night in range(15)]
-    nights[-1][0] = measured(old, status="failed", reason="the engine exited with code 1")
-    sweeps = [
-        ({"id": str(n), "name": "x", "started": "", "accepted": None}, rows) for n, rows in enumerate(nights)
-    ]
-    found = [one for one in histories(sweeps, POLICY) if one["metric"] == "output_throughput"]
-    assert [(one["regressed"], one["now_fails"]) for one in found] == [
-        (False, "14: the engine exited with code 1"),
+    nights[-1][0] = measured(old, status="failed", cause=Cause.ENGINE_EXITED, reason="why")
+    sweeps = [(sweep_record(n), rows) for n, rows in enumerate(nights)]
+    found = [one for one in histories(sweeps, POLICY) if one.metric == "output_throughput"]
+    assert [(one.has_regressed, one.failure_text) for one in found] == [
+        (False, "14: why"),
         (True, None),
     ]

@@ -11,15 +11,15 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from helpers import Project, fake_command, one, running_engine
 
-from orchestrator.compression.base import Method
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.compose import compose
 from orchestrator.load.prompts import Prompter
 from orchestrator.load.schedule import schedule
 from orchestrator.load.target import Target
-from orchestrator.plan.grid import make_plan
-from orchestrator.plan.records import Hardware
+from orchestrator.records.method import Method
+from orchestrator.records.plan import Hardware
 from orchestrator.worker.rate_search import Trial, best_rate, caveat, next_rate
+from orchestrator.workflows.planning import plan_of
 
 SLOW = ("--ttft-ms", 100)  # so that a busy test machine's lag is no large share
 MOONCAKE = [
@@ -41,7 +41,7 @@ PROMPT_FILES = {
 
 def load_of(*overrides):
     return (
-        make_plan(
+        plan_of(
             compose(["model=qwen2.5-7b", "backend=vllm", *overrides], Catalog()), Catalog(), Hardware(True)
         )
         .cells[0]

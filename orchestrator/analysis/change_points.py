@@ -1,4 +1,4 @@
-"""Finds the steps and the slow drifts in one metric of one cell, across sweeps."""
+"""Proposes the steps and the slow drifts in one metric of one cell, across sweeps, and has them judged."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,11 +6,15 @@ from typing import Literal
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from orchestrator.analysis.statistics import FALSE_ALARMS, FLOOR_DEGREES_OF_FREEDOM, Rule, t_quantile
+from orchestrator.analysis.statistics import FLOOR_DEGREES_OF_FREEDOM, Estimate, critical_value, decide
+from orchestrator.records.field import Rule
+from orchestrator.records.verdict import Judgement
 
 LEAST_DRIFT_POINTS = 6
+LEAST_POINTS_FOR_NOISE = 4
 _MEDIAN_GAP_TO_DEVIATION = 1.048  # for normal noise
 
 
@@ -18,47 +22,91 @@ class ChangePoint(Struct, frozen=True):
     kind: Literal["step", "drift"]
     first: int  # a step's first point at the new level; a drift's first point
     last: int
-    change_pct: float
+    judgement: Judgement
 
 
-def change_points(values: Sequence[float], rule: Rule, series: int) -> list[ChangePoint]:
-    """`series` is how many are searched, which the chance of a false one is spread over."""
+class _Segment(Struct, frozen=True, kw_only=True):
+    """Points at one level, or on one slope. Levels are logarithms, and errors are in units of the noise."""
+
+    start: int
+    end: int
+    first_level: float
+    last_level: float
+    step_error: float  # of the step that leads to it
+    drift_error: float = 0
+
+
+def change_points(metric: str, values: Sequence[float], rule: Rule, tests: int) -> list[ChangePoint]:
+    """`tests` is how many series are searched. Each of their points is one more chance of a false alarm."""
     logs = np.log(values)
-    if len(logs) < 2:
-        return []
-    # Gaps between neighbours show the noise, and a few steps do not move their median.
-    seen = _MEDIAN_GAP_TO_DEVIATION * float(np.median(np.abs(np.diff(logs)))) if len(logs) > 3 else 0
+    noise = max(_noise_between_points(logs), rule.noise_pct / 100)
     freedom = FLOOR_DEGREES_OF_FREEDOM + len(logs) // 3  # a median wastes about two points in three
-    least = t_quantile(FALSE_ALARMS / 2 / series / len(logs), freedom) * max(seen, rule.noise_pct / 100)
-    parts = list(_split(logs, 0, len(logs), least))
+    tests *= len(logs)
+
+    def judged(from_level: float, to_level: float, error: float) -> Judgement:
+        base, new = math.exp(from_level), math.exp(to_level)
+        return decide(
+            Estimate(metric=metric, base=base, new=new, error=noise * error, freedom=freedom), rule, tests
+        )
+
     found = []
-    for position, (start, end, before, after) in enumerate(parts):
-        if position:
-            found.append(ChangePoint("step", start, start, 100 * math.expm1(before - parts[position - 1][3])))
-        found.append(ChangePoint("drift", start, end - 1, 100 * math.expm1(after - before)))
-    return [point for point in found if abs(point.change_pct) > rule.threshold_pct]
+    previous = None
+    for segment in _segments(logs, 0, len(logs), critical_value(tests, freedom) * noise, step_error=0):
+        if previous:
+            step = judged(previous.last_level, segment.first_level, segment.step_error)
+            found.append(ChangePoint("step", segment.start, segment.start, step))
+        if segment.drift_error:
+            drift = judged(segment.first_level, segment.last_level, segment.drift_error)
+            found.append(ChangePoint("drift", segment.start, segment.end - 1, drift))
+        previous = segment
+    return [point for point in found if point.judgement.is_change]
 
 
-def _split(
-    logs: NDArray[np.float64], start: int, end: int, least: float
-) -> Iterator[tuple[int, int, float, float]]:
-    """Binary segmentation into level or sloping parts: their bounds, and their fitted ends."""
+def _noise_between_points(logs: NDArray[np.float64]) -> float:
+    """Gaps between neighbours show the noise, and a few steps do not move their median."""
+    if len(logs) < LEAST_POINTS_FOR_NOISE:
+        return 0.0
+    return _MEDIAN_GAP_TO_DEVIATION * float(np.median(np.abs(np.diff(logs))))
+
+
+def _segments(
+    logs: NDArray[np.float64], start: int, end: int, least_score: float, step_error: float
+) -> Iterator[_Segment]:
+    """Binary segmentation. A score is a change over its standard error, times the noise."""
     count, mean = end - start, float(logs[start:end].mean())
-    if count > 1:
-        centred, before = logs[start:end] - mean, np.arange(1, count)
-        # Both scores are in units of the noise, times its standard deviation.
-        steps = np.abs(np.cumsum(centred)[:-1]) / np.sqrt(before * (count - before) / count)
+    level = _Segment(start=start, end=end, first_level=mean, last_level=mean, step_error=step_error)
+    if count == 1:
+        yield level
+        return
+
+    centred = logs[start:end] - mean
+    step_scores = _step_scores(centred)
+    if count >= LEAST_DRIFT_POINTS:
         ramp = np.arange(count) - (count - 1) / 2
-        slope = float(ramp @ centred / (ramp @ ramp))
-        drift = abs(slope) * math.sqrt(ramp @ ramp) if count >= LEAST_DRIFT_POINTS else 0
-        rest = centred - slope * ramp
-        bends = np.abs(np.cumsum(rest)[:-1]) / np.sqrt(before * (count - before) / count)
-        if drift > max(least, steps.max()) and bends.max() <= least:
-            yield start, end, mean + slope * ramp[0], mean + slope * ramp[-1]
+        ramp_norm = math.sqrt(ramp @ ramp)
+        slope = float(ramp @ centred) / ramp_norm**2
+        slope_fits_best = abs(slope) * ramp_norm > max(least_score, step_scores.max())
+        leaves_no_step = _step_scores(centred - slope * ramp).max() <= least_score
+        if slope_fits_best and leaves_no_step:
+            rise = slope * (count - 1)
+            yield replace(
+                level,
+                first_level=mean - rise / 2,
+                last_level=mean + rise / 2,
+                drift_error=(count - 1) / ramp_norm,
+            )
             return
-        if steps.max() > least:
-            middle = start + int(steps.argmax()) + 1
-            yield from _split(logs, start, middle, least)
-            yield from _split(logs, middle, end, least)
-            return
-    yield start, end, mean, mean
+    if step_scores.max() <= least_score:
+        yield level
+        return
+
+    before = int(step_scores.argmax()) + 1
+    yield from _segments(logs, start, start + before, least_score, step_error)
+    yield from _segments(logs, start + before, end, least_score, math.sqrt(1 / before + 1 / (count - before)))
+
+
+def _step_scores(centred: NDArray[np.float64]) -> NDArray[np.float64]:
+    """For a step after each point but the last: the cumulative sum, scaled."""
+    count = len(centred)
+    before = np.arange(1, count)
+    return np.asarray(np.abs(np.cumsum(centred)[:-1]) / np.sqrt(before * (count - before) / count))

@@ -1,203 +1,154 @@
 """A sweep's answer in words: where each compression pays, and where two backends cross."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from itertools import pairwise
+from statistics import fmean
 
-from msgspec import Struct
+from msgspec.structs import replace
 
-from orchestrator.analysis.findings import baseline_of
-from orchestrator.analysis.grouping import lines_along, per_launch
+from orchestrator.analysis.curves import Curve, Point, backend_comparisons, backend_curves, compression_curves
+from orchestrator.analysis.findings import annotate
+from orchestrator.analysis.identity import why_different
+from orchestrator.analysis.kv_findings import compression_not_applied, quality_drop
 from orchestrator.analysis.naming import further_axes
 from orchestrator.analysis.policy import Policy
-from orchestrator.analysis.statistics import change
-from orchestrator.results.fields import Row
-
-Pair = tuple[Row, Row]  # base, new
-
-
-class Point(Struct, frozen=True):
-    length: int | None
-    speedup: float
-    verdict: str
-    is_large: bool  # past the threshold, whether or not that is certain
+from orchestrator.analysis.subject import has_finding
+from orchestrator.records.field import Field
+from orchestrator.records.method import UNCOMPRESSED
+from orchestrator.records.result import BACKEND, COMPRESSION_METHOD, MODEL, CellResult
+from orchestrator.records.sweep import SweepResults
+from orchestrator.records.verdict import Pair
 
 
-class Curve(Struct, frozen=True):
-    """One thing against another, by input length."""
-
-    pairs: list[Pair]
-    points: list[Point]
-    measure: str
-
-    @property
-    def new(self) -> Row:
-        return self.pairs[0][1]
-
-
-def conclusions(rows: Sequence[Row], policy: Policy) -> list[str]:
-    further, sentences = further_axes(rows), []
-    for curve in compression_curves(rows, policy):
-        sentences.append(
-            f"{_subject(curve.new, ['model', 'backend'], further)}: {curve.new['compression_method']} "
-            f"{_speeds(curve, 'no compression')}. {_pays(curve.pairs, curve.points)} {_quality(curve.pairs)}"
-        )
-    for curve in _curves(_backend_pairs(rows), policy):
-        sentences.append(
-            f"{_subject(curve.new, ['model', 'compression_method'], further)}: {curve.new['backend']} "
-            f"{_speeds(curve, curve.pairs[0][0]['backend'])}. {_winner(curve.pairs, curve.points)} "
-            f"{_quality(curve.pairs)}"
-        )
-    return sentences
+def with_conclusions(sweep: SweepResults, policy: Policy) -> SweepResults:
+    """With its findings too, which the sentences draw on."""
+    sweep = replace(sweep, cells=annotate(sweep.cells, policy))
+    further = further_axes(sweep.cells)
+    sentences = [_about_compression(curve, further) for curve in compression_curves(sweep.cells, policy)]
+    for comparison in backend_comparisons(sweep):
+        sentences += [_about_backends(curve, further) for curve in backend_curves(comparison, policy)]
+        sentences += _not_compared(comparison)
+    return replace(sweep, conclusions=sentences)
 
 
-def compression_curves(rows: Sequence[Row], policy: Policy) -> list[Curve]:
-    return _curves(_compression_pairs(rows), policy)
+def _about_compression(curve: Curve, further: list[Field]) -> str:
+    method = str(curve.new.compression_method)
+    subject = _subject(curve.new, [MODEL, BACKEND], further)
+    has_dropped = any(has_finding(point.new, quality_drop) for point in curve.points)
+    if any(has_finding(point.new, compression_not_applied) for point in curve.points):
+        answer = "The engine did not apply it, so this says nothing about the method."
+    else:
+        answer = _where_it_pays(curve.points) + _unsettled(method, curve.points)
+    return f"{subject}: {method} {_speeds(curve, 'no compression')}. {answer} {_quality(curve, has_dropped)}"
 
 
-def _curves(pairs: Iterator[Pair], policy: Policy) -> list[Curve]:
-    measures = {"max_rate": "highest rate", "mean_e2el_ms": "speed by mean E2EL"}
-    lines = ((line, _metric(line)) for line in _along_length(pairs))
-    return [
-        Curve(line, _points(line, metric, policy), measures.get(metric, "output tokens/s"))
-        for line, metric in lines
-        if all(per_launch(row, metric) for pair in line for row in pair)  # other tools may leave E2EL out
-    ]
-
-
-def _compression_pairs(rows: Sequence[Row]) -> Iterator[Pair]:
-    for methods in lines_along(rows, "compression_method"):
-        if baseline := baseline_of(methods):
-            yield from ((baseline, row) for row in methods if row["compression_method"] != "none")
-
-
-def _backend_pairs(rows: Sequence[Row]) -> Iterator[Pair]:
-    for first, *others in lines_along(rows, "backend"):
-        yield from ((first, row) for row in others if row["backend"] != first["backend"])
-
-
-def _along_length(pairs: Iterator[Pair]) -> Iterator[list[Pair]]:
-    usable = [
-        (a, b)
-        for a, b in pairs
-        if per_launch(a, "output_throughput")
-        and per_launch(b, "output_throughput")
-        and a["status"] == b["status"] == "ok"
-        and a["hardware"] == b["hardware"]
-    ]
-    base_of = {id(new): base for base, new in usable}
-    for line in lines_along((new for _, new in usable), "input_len"):
-        yield [(base_of[id(new)], new) for new in sorted(line, key=lambda row: row["input_len"] or 0)]
-
-
-def _metric(pairs: list[Pair]) -> str:
-    rows = [row for pair in pairs for row in pair]
-    if all(row["max_rate"] for row in rows):
-        return "max_rate"
-    # A server that keeps up with an open loop has the throughput that it was offered.
+def _about_backends(curve: Curve, further: list[Field]) -> str:
+    backend = curve.new.backend
+    subject = _subject(curve.new, [MODEL, COMPRESSION_METHOD], further)
+    scores = [judgement for point in curve.points for judgement in curve.judge.quality(point.base, point.new)]
+    has_dropped = any(judgement.verdict == "regressed" for judgement in scores)
+    answer = _which_is_faster(curve) + _unsettled(backend, curve.points)
     return (
-        "mean_e2el_ms"
-        if any(row.get("trace") or "load_bound" in row["findings"] for row in rows)
-        else "output_throughput"
+        f"{subject}: {backend} {_speeds(curve, curve.base.backend)}. {answer} {_quality(curve, has_dropped)}"
     )
 
 
-def _points(pairs: list[Pair], metric: str, policy: Policy) -> list[Point]:
-    points = []
-    for base, new in pairs:
-        rule = policy.rule_for(metric, base, new)
-        found = change(
-            per_launch(base, metric), per_launch(new, metric), rule, tests=len(pairs) * (new["looks"] or 1)
-        )
-        ratio = found.new / found.base
-        points.append(
-            Point(
-                new["input_len"],
-                ratio if rule.higher_is_better else 1 / ratio,
-                found.verdict,
-                abs(found.change_pct) > rule.threshold_pct,
-            )
-        )
-    return points
+def _not_compared(comparison: Sequence[Pair]) -> list[str]:
+    """For two backends that both ran, but in no cell alike."""
+    differences = defaultdict(list)
+    for base, new in comparison:
+        if base and new and base.status == new.status == "ok":
+            differences[base.backend, new.backend].append(why_different(base, new, along=BACKEND))
+    return [
+        f"{new_backend} cannot be compared with {base_backend}: {found[0]}."
+        for (base_backend, new_backend), found in differences.items()
+        if all(found)
+    ]
 
 
-def _subject(row: Row, keys: list[str], varying: list[str]) -> str:
-    return " ".join(
-        [
-            *(row[key] for key in keys if row[key] not in ("none", None)),
-            *(f"{key}={row.get(key)}" for key in varying),
-        ]
-    )
+def _subject(result: CellResult, named_by: list[Field], further: list[Field]) -> str:
+    parts = [field.of(result) for field in named_by if field.of(result) not in (UNCOMPRESSED, None)]
+    parts += [f"{axis.name}={axis.of(result)}" for axis in further]
+    return " ".join(parts)
 
 
 def _speeds(curve: Curve, base: str) -> str:
-    points = curve.points
-    figures = ", ".join(f"{p.speedup:.2f}x" + (f" at {p.length:,}" if p.length else "") for p in points)
-    return f"has {figures}{' input tokens' if points[0].length else ''} ({curve.measure}, against {base})"
+    if curve.new.input_len:
+        figures = ", ".join(f"{point.speedup:.2f}x at {point.length:,}" for point in curve.points)
+        figures += " input tokens"
+    else:
+        figures = ", ".join(f"{point.speedup:.2f}x" for point in curve.points)
+    return f"has {figures} ({curve.measure}, against {base})"
 
 
-def _unsettled(points: list[Point]) -> str:
-    notable = [p for p in points if p.verdict == "inconclusive" and p.is_large]
-    gaps = ", ".join(f"{p.speedup - 1:+.0%}" + (f" at {p.length:,}" if p.length else "") for p in notable)
-    return f" So few launches cannot settle {gaps}; raise `launches`." if notable else ""
-
-
-def _pays(pairs: list[Pair], points: list[Point]) -> str:
-    if any("compression_not_applied" in new["findings"] for _, new in pairs):
-        return "The engine did not apply it, so this says nothing about the method."
-    first = len(points)
-    while first and points[first - 1].verdict == "improved":
+def _where_it_pays(points: list[Point]) -> str:
+    gains = [point for point in points if point.judgement.verdict == "improved"]
+    if not gains:
+        return "It is not shown to pay at any of these lengths."
+    if gains[-1] is not points[-1]:
+        lengths = ", ".join(f"{point.length or 0:,}" for point in gains)
+        return f"It pays only at {lengths} input tokens."
+    first = len(points) - 1
+    while first and points[first - 1].judgement.verdict == "improved":
         first -= 1
-    if first < len(points):
-        answer = (
-            f"It pays from {points[first].length:,} input tokens." if points[first].length else "It pays."
-        )
-    elif gains := [f"{p.length:,}" for p in points if p.verdict == "improved"]:
-        answer = f"It pays only at {', '.join(gains)} input tokens."
-    else:
-        answer = "It is not shown to pay at any of these lengths."
-    return answer + _unsettled(points)
+    length = points[first].length
+    return f"It pays from {length:,} input tokens." if length else "It pays."
 
 
-def _winner(pairs: list[Pair], points: list[Point]) -> str:
-    names = {True: pairs[0][1]["backend"], False: pairs[0][0]["backend"]}
-    settled = {p.speedup > 1 for p in points if p.verdict in ("improved", "regressed")}
+def _which_is_faster(curve: Curve) -> str:
+    def leader(point: Point) -> str:
+        return curve.new.backend if point.judgement.verdict == "improved" else curve.base.backend
+
+    settled = [point for point in curve.points if point.judgement.is_change]
+    if not settled:
+        return "Neither is shown to be faster."
     crossings = [
-        f"{names[left.speedup > 1]} leads up to about {_crossing(left, right):,} input tokens, then "
-        f"{names[right.speedup > 1]}"
-        for left, right in pairwise(point for point in points if point.is_large)
-        if (left.speedup > 1) != (right.speedup > 1)
+        f"{leader(left)} leads up to about {_crossing(left, right):,} input tokens, then {leader(right)}"
+        for left, right in pairwise(settled)
+        if leader(left) != leader(right)
     ]
-    if settled and crossings:
-        answer = f"They cross: {'; '.join(crossings)}."
-    elif len(settled) == 1:
-        answer = f"Where they clearly differ, {names[settled.pop()]} is faster."
-    else:
-        answer = "The faster one depends on the length." if settled else "Neither is shown to be faster."
-    return answer + _unsettled(points)
+    if crossings:
+        return f"They cross: {'; '.join(crossings)}."
+    return f"Where they clearly differ, {leader(settled[0])} is faster."
 
 
 def _crossing(left: Point, right: Point) -> int:
     """Interpolated on logarithmic axes, to two digits."""
     along = math.log(left.speedup) / math.log(left.speedup / right.speedup)
-    return int(float(f"{(left.length or 1) ** (1 - along) * (right.length or 1) ** along:.2g}"))
+    length = (left.length or 1) ** (1 - along) * (right.length or 1) ** along
+    return int(float(f"{length:.2g}"))
 
 
-def _quality(pairs: list[Pair]) -> str:
-    base, new = pairs[-1]
+def _unsettled(name: str, points: list[Point]) -> str:
+    doubtful = [
+        point for point in points if point.judgement.verdict == "inconclusive" and point.judgement.is_large
+    ]
+    if not doubtful:
+        return ""
+    gaps = []
+    for point in doubtful:
+        gap = f"{abs(point.speedup - 1):.0%} {'faster' if point.speedup > 1 else 'slower'}"
+        gaps.append(f"{gap} at {point.length:,} tokens" if point.length else gap)
+    launches = min(side.launches or 1 for point in doubtful for side in (point.base, point.new))
+    too_few = "one launch is" if launches == 1 else f"{launches} launches are"
+    return f" {name} was {' and '.join(gaps)}, but {too_few} too few to be sure; raise `launches`."
+
+
+def _quality(curve: Curve, has_dropped: bool) -> str:
     parts = []
-    if probed := [pair for pair in pairs if all(row["retrieval_accuracy"] is not None for row in pair)]:
-        theirs, ours = (
-            sum(pair[side]["retrieval_accuracy"] for pair in probed) / len(probed) for side in (0, 1)
-        )
-        parts.append(f"recall {ours:.0%} against {theirs:.0%}")
-    for name in sorted(new["eval_scores"].keys() & base["eval_scores"].keys()):
-        texts = [
-            f"{score:.2f}" + (f" ± {error:.2g}" if error is not None else "")
-            for score, error in (new["eval_scores"][name], base["eval_scores"][name])
-        ]
-        parts.append(f"{name} {texts[0]} against {texts[1]}")
-    dropped = any("quality_drop" in row["findings"] for _, row in pairs)
-    return (
-        f"Quality{' dropped' if dropped else ''}: {'; '.join(parts)}." if parts else "Quality not measured."
-    )
+    recalls = [
+        (point.base.retrieval_accuracy, point.new.retrieval_accuracy)
+        for point in curve.points
+        if point.base.retrieval_accuracy is not None and point.new.retrieval_accuracy is not None
+    ]
+    if recalls:
+        base_recall, new_recall = map(fmean, zip(*recalls, strict=True))
+        parts.append(f"recall {new_recall:.0%} against {base_recall:.0%}")
+    base, new = curve.points[-1].base, curve.points[-1].new
+    for name in sorted(base.eval_scores.keys() & new.eval_scores.keys()):
+        parts.append(f"{name} {new.eval_scores[name]:.2f} against {base.eval_scores[name]:.2f}")
+    if not parts:
+        return "Quality not measured."
+    return f"{'Quality dropped' if has_dropped else 'Quality'}: {'; '.join(parts)}."

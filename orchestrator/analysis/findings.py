@@ -1,12 +1,17 @@
-"""Completes a sweep's rows with all that needs more than one cell. To add a finding, list its function."""
+"""Completes a sweep's results with all that needs more than one cell. To add a finding, list its function."""
 
+from collections.abc import Sequence
 from os.path import commonprefix
 from statistics import fmean
 
+from msgspec.structs import replace
+
 from orchestrator.analysis import kv_findings, run_findings
-from orchestrator.analysis.grouping import lines_along
+from orchestrator.analysis.identity import lines_along, why_different
+from orchestrator.analysis.policy import Policy
 from orchestrator.analysis.subject import Subject, grows_capacity
-from orchestrator.results.fields import Row
+from orchestrator.records.method import UNCOMPRESSED
+from orchestrator.records.result import COMPRESSION_METHOD, INPUT_LEN, CellResult
 
 FINDINGS = (
     kv_findings.weights_too_large,
@@ -28,45 +33,66 @@ FINDINGS = (
 )
 
 
-def annotate(rows: list[Row]) -> list[Row]:
-    """Fills in the rows' observed rates, agreement and findings, and returns them."""
-    neighbours: dict[int, tuple[Row | None, Row | None]] = {}
-    for line in lines_along((row for row in rows if row["mean_ttft_ms"] and row["input_len"]), "input_len"):
-        line.sort(key=lambda row: row["input_len"])
+def annotate(results: Sequence[CellResult], policy: Policy) -> list[CellResult]:
+    """Copies with their observed rates, agreement and findings."""
+    neighbours = _neighbours_in_length(results)
+    annotated = {}
+    for methods in lines_along(results, COMPRESSION_METHOD):
+        uncompressed = uncompressed_among(methods)
+        for result in methods:
+            is_alike = uncompressed and not why_different(uncompressed, result, along=COMPRESSION_METHOD)
+            shorter, longer = neighbours.get(id(result), (None, None))
+            subject = Subject(
+                result=_related_to(uncompressed, result) if uncompressed and is_alike else result,
+                baseline=uncompressed if is_alike and result is not uncompressed else None,
+                methods=methods,
+                shorter=shorter,
+                longer=longer,
+                policy=policy,
+            )
+            annotated[id(result)] = _with_findings(subject)
+    return [annotated[id(result)] for result in results]
+
+
+def uncompressed_among(methods: list[CellResult]) -> CellResult | None:
+    return next((result for result in methods if result.compression_method == UNCOMPRESSED), None)
+
+
+def _with_findings(subject: Subject) -> CellResult:
+    details = {}
+    for finding in FINDINGS:
+        found = finding(subject)
+        if found:
+            evidence, advice = found
+            details[finding.__name__] = f"{evidence}. Try: {advice}."
+    return replace(subject.result, findings=list(details), finding_details=details)
+
+
+def _neighbours_in_length(
+    results: Sequence[CellResult],
+) -> dict[int, tuple[CellResult | None, CellResult | None]]:
+    """By the `id` of a result: the next shorter and the next longer one."""
+    timed = [result for result in results if result.mean_ttft_ms and result.input_len]
+    neighbours = {}
+    for line in lines_along(timed, INPUT_LEN):
+        line.sort(key=INPUT_LEN.of)
         padded = [None, *line, None]
-        neighbours |= {id(row): (padded[position], padded[position + 2]) for position, row in enumerate(line)}
-    for methods in lines_along(rows, "compression_method"):
-        plain = baseline_of(methods)
-        for row in methods:
-            baseline = plain if plain and row is not plain and _same_hardware(row, plain) else None
-            _relate(row, plain if row is plain else baseline)
-            subject = Subject(row, baseline, methods, *neighbours.get(id(row), (None, None)))
-            row["findings"], row["finding_details"] = [], {}
-            for finding in FINDINGS:
-                if found := finding(subject):
-                    row["findings"].append(finding.__name__)
-                    row["finding_details"][finding.__name__] = f"{found[0]}. Try: {found[1]}."
-    return rows
+        for shorter, result, longer in zip(padded, line, padded[2:], strict=False):
+            neighbours[id(result)] = shorter, longer
+    return neighbours
 
 
-def baseline_of(methods: list[Row]) -> Row | None:
-    return next((row for row in methods if row["compression_method"] == "none"), None)
+def _related_to(uncompressed: CellResult, result: CellResult) -> CellResult:
+    rate = agreement = None
+    if result.kv_capacity_tokens and uncompressed.kv_capacity_tokens and grows_capacity(result):
+        rate = result.kv_capacity_tokens / uncompressed.kv_capacity_tokens
+    if result is not uncompressed and result.probe_answers and uncompressed.probe_answers:
+        agreement = fmean(map(_shared_start, result.probe_answers, uncompressed.probe_answers))
+    return replace(result, compression_rate_observed=rate, greedy_agreement=agreement)
 
 
-def _same_hardware(row: Row, other: Row) -> bool:
-    return not (row["hardware"] and other["hardware"]) or row["hardware"] == other["hardware"]
-
-
-def _relate(row: Row, baseline: Row | None) -> None:
-    if not baseline:
-        return
-    if row["kv_capacity_tokens"] and baseline["kv_capacity_tokens"] and grows_capacity(row):
-        row["compression_rate_observed"] = row["kv_capacity_tokens"] / baseline["kv_capacity_tokens"]
-    if row is not baseline and row["probe_answers"] and baseline["probe_answers"]:
-        row["greedy_agreement"] = agreement(row["probe_answers"], baseline["probe_answers"])
-
-
-def agreement(answers: list[str], others: list[str]) -> float:
-    """The mean share of an answer that comes before the first difference."""
-    pairs = zip(answers, others, strict=False)
-    return fmean(1.0 if a == b else len(commonprefix([a, b])) / max(len(a), len(b)) for a, b in pairs)  # noqa: RUF071
+def _shared_start(answer: str, other: str) -> float:
+    """The share of an answer that comes before the first difference."""
+    if answer == other:
+        return 1.0
+    return len(commonprefix([answer, other])) / max(len(answer), len(other))  # noqa: RUF071

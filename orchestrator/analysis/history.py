@@ -1,97 +1,153 @@
 """Follows each cell and metric across sweeps."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
 from statistics import geometric_mean
+from typing import Literal
+
+from msgspec import Struct
 
 from orchestrator.analysis.change_points import change_points
-from orchestrator.analysis.comparison import fails_through_the_engine
-from orchestrator.analysis.grouping import WORKLOAD_KEYS, per_launch
-from orchestrator.analysis.naming import further_axes
-from orchestrator.analysis.pairing import backend_family
-from orchestrator.analysis.policy import Policy
-from orchestrator.analysis.statistics import RULES, Rule
-from orchestrator.results.fields import Row
-
-_SAME_CELL = (
-    "model",
-    "compression_method",
-    "hardware",
-    "dummy_weights",
-    "kv_budget_bytes",
-    "request_len",
-    *WORKLOAD_KEYS,
-)
+from orchestrator.analysis.identity import position_across_versions, why_different
+from orchestrator.analysis.judge import judge_status
+from orchestrator.analysis.policy import Policy, at_least_as_noisy
+from orchestrator.analysis.statistics import pooled_noise_pct
+from orchestrator.records.result import BACKEND, CellResult
+from orchestrator.records.sweep import Sweep
+from orchestrator.records.verdict import Verdict
 
 
-def histories(sweeps: list[tuple[Row, list[Row]]], policy: Policy) -> list[Row]:
-    """One for each cell and metric. `sweeps` come oldest first, each with its rows."""
-    cells = defaultdict(list)
-    last_failure: dict[str, str | None] = {}
-    for sweep, rows in sweeps:
-        labels = list(dict.fromkeys((backend_family(row), row["backend"]) for row in rows))
-        for row in rows:
-            # The two sides of an A/B are two series, counted from the newest version.
-            side = [label for family, label in reversed(labels) if family == backend_family(row)].index(
-                row["backend"]
-            )
-            key = repr([sweep["name"], backend_family(row), side, *map(row.get, _SAME_CELL)])
-            if row["status"] == "ok":
-                cells[key].append((sweep, row))
-                last_failure[key] = None
-            elif fails_through_the_engine(row):
-                last_failure[key] = None if sweep["accepted"] else f"{sweep['id']}: {row['reason']}"
-    lasts = [runs[-1][1] for runs in cells.values()]
-    further = further_axes(lasts)
-    series: list[Row] = []
-    for key, runs in cells.items():
-        sweep, last = runs[-1]
-        cell = {"name": sweep["name"], "model": last["model"], "backend": last["backend"]}
-        cell |= {axis: last.get(axis) for axis in ("input_len", "compression_method", *further, "hardware")}
-        for metric in policy.metrics_for(
-            last.get("rate"), [metric for metric in RULES if per_launch(last, metric)]
-        ):
-            points = [
-                {
-                    "sweep": s["id"],
-                    "started": s["started"],
-                    "backend": row["backend"],
-                    "version": row["backend_version"],
-                    "accepted": s["accepted"],
-                }
-                | {"value": geometric_mean(per_launch(row, metric))}
-                for s, row in runs
-                if per_launch(row, metric)
-            ]
-            series.append(cell | {"metric": metric, "points": points, "now_fails": last_failure[key]})
-    return [one | _changes(one["points"], policy.rules[one["metric"]], len(series)) for one in series]
+class Run(Struct, frozen=True):
+    """One cell in one sweep."""
+
+    sweep: Sweep
+    result: CellResult
+    is_accepted: bool  # its sweep is the baseline of its name, or came before that
 
 
-def _changes(points: list[Row], rule: Rule, series: int) -> Row:
-    """The part before the accepted sweep is searched apart, so that an accepted change stays accepted."""
-    start = (
-        max(range(len(points)), key=lambda n: (points[n]["accepted"] or 0, n))
-        if any(p["accepted"] for p in points)
-        else 0
+class Change(Struct, frozen=True, kw_only=True):
+    kind: Literal["step", "drift"]
+    first: Run
+    last: Run
+    change_pct: float
+    verdict: Verdict
+    is_accepted: bool
+
+
+class Series(Struct, frozen=True, kw_only=True):
+    metric: str
+    runs: list[Run]  # oldest first
+    values: list[float]  # one for each run: the geometric mean of its launches
+    changes: list[Change]
+    has_regressed: bool  # since the baseline, all changes taken together
+    failure: Run | None  # since the baseline, through the engine, with no success after it
+
+    @property
+    def newest(self) -> Run:
+        return self.runs[-1]
+
+    @property
+    def failure_text(self) -> str | None:
+        return f"{self.failure.sweep.id}: {self.failure.result.reason}" if self.failure else None
+
+
+class _Track(Struct):
+    """One cell across sweeps."""
+
+    runs: list[Run]
+    failure: Run | None = None
+
+
+def histories(sweeps: Sequence[tuple[Sweep, Sequence[CellResult]]], policy: Policy) -> list[Series]:
+    """One for each cell and metric. `sweeps` come oldest first, each with its cells."""
+    followed = []
+    for track in _tracks(sweeps):
+        newest = track.runs[-1].result
+        followed += [(track, metric) for metric in policy.metrics_for(newest.rate, newest.per_launch)]
+    return [_series(track, metric, policy, len(followed)) for track, metric in followed]
+
+
+def _tracks(sweeps: Sequence[tuple[Sweep, Sequence[CellResult]]]) -> list[_Track]:
+    baseline_number = _baseline_numbers([sweep for sweep, _ in sweeps])
+    at_position: dict[Hashable, list[_Track]] = defaultdict(list)
+    for number, (sweep, results) in enumerate(sweeps):
+        is_accepted = number <= baseline_number.get(sweep.name, -1)
+        side_of = _sides(results)
+        for result in results:
+            tracks = at_position[sweep.name, side_of[result.backend], position_across_versions(result)]
+            _add(Run(sweep, result, is_accepted), tracks)
+    return [track for tracks in at_position.values() for track in tracks]
+
+
+def _baseline_numbers(sweeps: Sequence[Sweep]) -> dict[str, int]:
+    """By name: the place in `sweeps` of the one that was accepted last."""
+    accepted = sorted((sweep.accepted, number) for number, sweep in enumerate(sweeps) if sweep.accepted)
+    return {sweeps[number].name: number for _, number in accepted}
+
+
+def _sides(results: Sequence[CellResult]) -> dict[str, int]:
+    """The two sides of an A/B are two series. They are numbered from the last version of each backend."""
+    families = {result.backend: result.backend_family for result in results}
+    later_versions = Counter[str]()
+    sides = {}
+    for backend, family in reversed(families.items()):
+        sides[backend] = later_versions[family]
+        later_versions[family] += 1
+    return sides
+
+
+def _add(run: Run, tracks: list[_Track]) -> None:
+    """To the track of the same cell. Other conditions start a new one."""
+    result = run.result
+    same = [track for track in tracks if not why_different(track.runs[-1].result, result, along=BACKEND)]
+    track = same[-1] if same else None
+    if result.status == "ok" and track:
+        track.runs.append(run)
+        track.failure = None
+    elif result.status == "ok":
+        tracks.append(_Track([run]))
+    elif track and judge_status(track.runs[-1].result, result).verdict == "regressed":
+        track.failure = None if run.is_accepted else run
+
+
+def _series(track: _Track, metric: str, policy: Policy, tests: int) -> Series:
+    runs = [run for run in track.runs if metric in run.result.per_launch]
+    values = [geometric_mean(run.result.per_launch[metric]) for run in runs]
+    # The part up to the baseline is searched apart, so that an accepted change stays accepted.
+    baseline = max(0, sum(run.is_accepted for run in runs) - 1)
+    accepted = _changes(runs[: baseline + 1], values[: baseline + 1], metric, policy, tests)
+    since = _changes(runs[baseline:], values[baseline:], metric, policy, tests)
+    net_pct = 100 * (math.prod(1 + change.change_pct / 100 for change in since) - 1)
+    rule = policy.rules[metric]
+    return Series(
+        metric=metric,
+        runs=runs,
+        values=values,
+        changes=accepted + since,
+        has_regressed=rule.loss_pct(net_pct) > rule.threshold_pct,
+        failure=track.failure,
     )
-    changes, since_accepted = [], 0.0
-    for offset, part, accepted in ((0, points[: start + 1], True), (start, points[start:], False)):
-        for found in change_points([point["value"] for point in part], rule, series):
-            first, last = points[offset + found.first], points[offset + found.last]
-            changes.append(
-                {
-                    "kind": found.kind,
-                    "first_sweep": first["sweep"],
-                    "last_sweep": last["sweep"],
-                    "version": last["version"],
-                    "change_pct": found.change_pct,
-                    "verdict": "improved" if (found.change_pct > 0) == rule.higher_is_better else "regressed",
-                    "accepted": accepted,
-                }
-            )
-            since_accepted += 0 if accepted else math.log1p(found.change_pct / 100)
-    net_pct = 100 * math.expm1(since_accepted)
-    return {
-        "changes": changes,
-        "regressed": (-net_pct if rule.higher_is_better else net_pct) > rule.threshold_pct,
-    }
+
+
+def _changes(runs: list[Run], values: list[float], metric: str, policy: Policy, tests: int) -> list[Change]:
+    if 100 * (max(values) / min(values) - 1) <= policy.rules[metric].threshold_pct:
+        return []  # most series end here, which saves the search
+    results = [run.result for run in runs]
+    # A sweep is one point, and no more certain than its own rounds or launches make it.
+    launches = [result.per_launch[metric] for result in results]
+    noise_pct = pooled_noise_pct(launches)
+    launch_errors_pct = [noise_pct / math.sqrt(len(of_one_sweep)) for of_one_sweep in launches]
+    rule = at_least_as_noisy(policy.rule_for(metric, *results), launch_errors_pct)
+    interim_checks = max(result.interim_checks or 1 for result in results)
+    return [
+        Change(
+            kind=point.kind,
+            first=runs[point.first],
+            last=runs[point.last],
+            change_pct=point.judgement.change_pct or 0.0,
+            verdict=point.judgement.verdict,
+            is_accepted=runs[point.last].is_accepted,
+        )
+        for point in change_points(metric, values, rule, tests * interim_checks)
+    ]

@@ -1,76 +1,76 @@
 """Findings about the cache and its compression. Each function's name is the finding's id."""
 
-from orchestrator.analysis.statistics import lower_is_better
+from orchestrator.analysis.judge import Judge, eval_metric
 from orchestrator.analysis.subject import Finding, Subject, grows_capacity
-from orchestrator.results.fields import Row
+from orchestrator.records.method import UNCOMPRESSED
+from orchestrator.records.result import RECALL, CellResult
 from orchestrator.text import counted
 
 FULL = 0.95
 APPLIED = 0.5  # of the gain that arithmetic expects
+LEAST_TELLING_RATE = 1.1  # a smaller gain can drown in an engine's rounding
 LEAST_AGREEMENT = 0.2  # greedy answers part ways at the first flipped token, even under a harmless method
-LOST_ANSWERS = 2
 
 
 def weights_too_large(cell: Subject) -> Finding:
-    row = cell.row
-    if row["kv_capacity_planned_tokens"] != 0 or row["status"] not in ("planned", "failed"):
+    result = cell.result
+    if result.kv_capacity_planned_tokens != 0 or result.status not in ("planned", "failed"):
         return None
     return (
-        f"the weights leave no room for a cache on {counted(row['tensor_parallel'], 'such GPU')}",
+        f"the weights leave no room for a cache on {counted(result.tensor_parallel or 1, 'such GPU')}",
         "a larger tensor_parallel, a larger GPU, or a quantized checkpoint",
     )
 
 
 def cache_grows(cell: Subject) -> Finding:
-    row = cell.row
-    if not row["compression_rate"] or row["compression_rate"] >= 1:
+    result = cell.result
+    if not result.compression_rate or result.compression_rate >= 1:
         return None
     return (
-        f"the cache grows from {row['kv_plain_elements_per_layer']} to "
-        f"{row['kv_elements_per_layer']} elements "
-        f"per token and layer (rate {row['compression_rate']:.2f})",
+        f"the cache grows from {result.kv_plain_elements_per_layer} to {result.kv_elements_per_layer} "
+        f"elements per token and layer (rate {result.compression_rate:.2f})",
         "a lower rank, or fp8; MLA saves most on models with many KV heads",
     )
 
 
 def rates_collapse(cell: Subject) -> Finding:
-    def effect(row: Row) -> object:
-        return row["kv_kept_tokens"] or row["compression_method"]
+    def effect(result: CellResult) -> object:
+        return result.kv_kept_tokens or result.compression_method
 
-    row = cell.row
-    same = [str(other["compression"]) for other in cell.methods if effect(other) == effect(row)]
-    if len(same) < 2 or row["compression_method"] == "none":
+    result = cell.result
+    same = [str(other.compression) for other in cell.methods if effect(other) == effect(result)]
+    if len(same) < 2 or result.compression_method == UNCOMPRESSED:
         return None
-    if kept := row["kv_kept_tokens"]:
+    if result.kv_kept_tokens:
         return (
-            f"at {row['input_len']} input tokens, rates {', '.join(same)} are all the same "
-            f"{kept}-token budget",
+            f"at {result.input_len} input tokens, rates {', '.join(same)} are all the same "
+            f"{result.kv_kept_tokens}-token budget",
             "keep one of them, or use longer inputs",
         )
-    return f"{', '.join(same)} are all {row['compression_method']} here", "keep one of them"
+    return f"{', '.join(same)} are all {result.compression_method} here", "keep one of them"
 
 
 def not_kv_bound(cell: Subject) -> Finding:
-    row, baseline = cell.row, cell.baseline
-    if row["compression_method"] == "none" or row["status"] == "skipped" or (baseline and _is_full(baseline)):
+    result, baseline = cell.result, cell.baseline
+    if result.compression_method == UNCOMPRESSED or result.status == "skipped":
         return None
-    demand, capacity = row["kv_plain_demand_tokens"], row["kv_plain_capacity_planned_tokens"]
-    usage = baseline and baseline["status"] == "ok" and baseline["kv_usage_peak"]
-    if baseline and baseline["kv_capacity_tokens"]:
-        capacity = baseline["kv_capacity_tokens"]
-    elif row["kv_capacity_tokens"] and row["compression_rate"]:
-        capacity = round(row["kv_capacity_tokens"] / (row["compression_rate"] if grows_capacity(row) else 1))
-    if demand and capacity and demand <= capacity:
-        budget = demand * row["kv_plain_gpu_bytes_per_token"]
+    if baseline and _is_full(baseline):
+        return None
+
+    demand, capacity, batch = result.kv_plain_demand_tokens, _uncompressed_capacity(cell), result.batch
+    if demand and capacity and batch and demand <= capacity:
+        longest_fitting = capacity // batch - (result.output_len or 0)
+        budget_bytes = demand * (result.kv_plain_gpu_bytes_per_token or 0)
         return (
-            f"uncompressed, the {row['batch']} running sequences take {demand:,} of {capacity:,} tokens, so "
+            f"uncompressed, the {batch} running sequences take {demand:,} of {capacity:,} tokens, so "
             "compression cannot enlarge the batch",
-            f"inputs over {capacity // row['batch'] - round(row['output_len'] or 0):,} tokens, or a "
-            f"kv_budget under "
-            f"{_size(budget)}, or a larger batch",
+            f"inputs over {longest_fitting:,} tokens, or a kv_budget under {_size(budget_bytes)}, "
+            "or a larger batch",
         )
+
+    usage = baseline.kv_usage_peak if baseline and baseline.status == "ok" else None
     # In open loop the batch is only an upper bound, and some layouts have no arithmetic.
-    if usage and usage < FULL / 2 and (not demand or row["rate"] or row["trace"]):
+    if usage and usage < FULL / 2 and (not demand or result.rate or result.trace):
         return (
             f"uncompressed, the cache was at most {usage:.0%} full, so compression cannot enlarge the batch",
             "longer inputs, more load, or a smaller kv_budget",
@@ -78,93 +78,104 @@ def not_kv_bound(cell: Subject) -> Finding:
     return None
 
 
+def _uncompressed_capacity(cell: Subject) -> int | None:
+    """As the engine reported it, or else by arithmetic."""
+    result, baseline = cell.result, cell.baseline
+    if baseline and baseline.kv_capacity_tokens:
+        return baseline.kv_capacity_tokens
+    if result.kv_capacity_tokens and result.compression_rate:
+        gain = result.compression_rate if grows_capacity(result) else 1
+        return round(result.kv_capacity_tokens / gain)
+    return result.kv_plain_capacity_planned_tokens
+
+
 def kv_bound(cell: Subject) -> Finding:
-    row = cell.row
-    if not _is_full(row):
+    result = cell.result
+    if not _is_full(result):
         return None
-    figures = [f"{row['preemptions'] or 0} preemptions"]
-    if row["kv_usage_peak"] is not None:
-        figures.insert(
-            0, f"the cache peaked at {row['kv_usage_peak']:.0%}, with {row['waiting_peak'] or 0:.0f} waiting"
+    figures = []
+    if result.kv_usage_peak is not None:
+        figures.append(
+            f"the cache peaked at {result.kv_usage_peak:.0%}, with {result.waiting_peak or 0:.0f} waiting"
         )
-    if row["kv_demand_tokens"] and row["kv_capacity_tokens"]:
-        figures.append(f"the batch needs {row['kv_demand_tokens']:,} of {row['kv_capacity_tokens']:,} tokens")
+    figures.append(f"{result.preemptions or 0} preemptions")
+    if result.kv_demand_tokens and result.kv_capacity_tokens:
+        figures.append(f"the batch needs {result.kv_demand_tokens:,} of {result.kv_capacity_tokens:,} tokens")
     return "; ".join(figures), "more compression or a larger kv_budget: here the cache limits the batch"
 
 
-def _is_full(row: Row) -> bool:
+def _is_full(result: CellResult) -> bool:
     """Engines mostly queue rather than preempt, and the cache is full once another request does not fit."""
-    if row["status"] != "ok":
+    if result.status != "ok":
         return False
-    if row["preemptions"]:
+    if result.preemptions:
         return True
-    demand, capacity = row["kv_demand_tokens"], row["kv_capacity_tokens"]
-    one_request = demand / row["batch"] / capacity if demand and capacity else 0
-    overflows = (
-        not one_request
-        or demand > capacity
-        or (row["kv_usage_peak"] is not None and row["kv_usage_peak"] >= FULL)
-    )
-    return bool(overflows and row["waiting_peak"] and (row["kv_usage_peak"] or 0) + one_request >= FULL)
+    if not result.waiting_peak:
+        return False
+    usage = result.kv_usage_peak or 0
+    demand, capacity = result.kv_demand_tokens, result.kv_capacity_tokens
+    if demand and capacity and result.batch and demand > capacity:
+        usage += demand / result.batch / capacity  # the request that waits
+    return usage >= FULL
 
 
 def compression_not_applied(cell: Subject) -> Finding:
-    row = cell.row
-    expected, observed, dtype = (
-        row["compression_rate"],
-        row["compression_rate_observed"],
-        row["kv_cache_dtype"],
-    )
+    result = cell.result
+    expected, observed = result.compression_rate, result.compression_rate_observed
     advice = (
         "read engine.log for a warning, and another version or attention kernel; these figures are not "
         "the method's"
     )
-    if expected and observed and expected > 1.1 and observed - 1 < APPLIED * (expected - 1):
+    if expected and observed and expected > LEAST_TELLING_RATE and observed - 1 < APPLIED * (expected - 1):
         return f"capacity grew {observed:.2f}x, where arithmetic gives {expected:.2f}x", advice
-    if row["compression_kind"] == "dtype" and dtype in ("auto", "bfloat16", "float16", "float32"):
-        return f"the engine's KV type is {dtype}", advice
-    if row["compression_kind"] == "window" and row["kv_window_tokens"] == 0:
+    is_full_width = result.kv_cache_dtype in ("auto", "bfloat16", "float16", "float32")
+    if result.compression_kind == "dtype" and is_full_width:
+        return f"the engine's KV type is {result.kv_cache_dtype}", advice
+    if result.compression_kind == "window" and result.kv_window_tokens == 0:
         return "the engine reports no sliding window", advice
     return None
 
 
 def kernel_changed(cell: Subject) -> Finding:
-    ours, theirs = cell.row["attention_backend"], cell.baseline and cell.baseline["attention_backend"]
-    if not (ours and theirs) or ours == theirs:
+    kernel = cell.result.attention_backend
+    plain_kernel = cell.baseline and cell.baseline.attention_backend
+    if not (kernel and plain_kernel) or kernel == plain_kernel:
         return None
     return (
-        f"attention ran on {ours}, and on {theirs} without compression, so speed reflects the kernel too",
+        f"attention ran on {kernel}, and on {plain_kernel} without compression, "
+        "so speed reflects the kernel too",
         "other kernels through the backend's args.attention_backend, or one that both can use",
     )
 
 
 def quality_drop(cell: Subject) -> Finding:
-    row, baseline = cell.row, cell.baseline
-    if not baseline:
+    result, baseline = cell.result, cell.baseline
+    if not baseline or (result.retrieval_accuracy is None and not result.eval_scores):
         return None
+    judgements = Judge([(baseline, result)], cell.policy).quality(baseline, result)
+    worse = {judgement.metric for judgement in judgements if judgement.is_likely_worse}
+
     evidence = []
-    if row["retrieval_accuracy"] is not None and baseline["retrieval_accuracy"] is not None:
-        questions = len(row["probe_answers"])
-        ours, theirs = (round(side["retrieval_accuracy"] * questions) for side in (row, baseline))
-        if theirs - ours >= LOST_ANSWERS:
-            evidence.append(
-                f"recalled {ours} of {questions} planted numbers, against {theirs} without compression"
-            )
-    if row["greedy_agreement"] is not None and row["greedy_agreement"] < LEAST_AGREEMENT:
+    if RECALL.name in worse:
         evidence.append(
-            f"greedy answers agree with the uncompressed ones for {row['greedy_agreement']:.0%} of "
-            f"their length"
+            f"recalled {_recalled(result)} of {len(result.probe_answers)} planted numbers, "
+            f"against {_recalled(baseline)} without compression"
         )
-    for name in sorted(row["eval_scores"].keys() & baseline["eval_scores"].keys()):
-        (score, error), (plain, plain_error) = row["eval_scores"][name], baseline["eval_scores"][name]
-        lost = score - plain if lower_is_better(name) else plain - score
-        if error is not None and plain_error is not None and lost > 2 * (error**2 + plain_error**2) ** 0.5:
-            evidence.append(f"{name} is {score:.3g} ± {error:.2g}, against {plain:.3g} ± {plain_error:.2g}")
-    return (
-        ("; ".join(evidence), "a milder method, or confirm it with quality.tasks=[gsm8k]")
-        if evidence
-        else None
-    )
+    if result.greedy_agreement is not None and result.greedy_agreement < LEAST_AGREEMENT:
+        evidence.append(
+            f"greedy answers agree with the uncompressed ones for {result.greedy_agreement:.0%} "
+            "of their length"
+        )
+    for name, score in sorted(result.eval_scores.items()):
+        if eval_metric(name) in worse:
+            evidence.append(f"{name} is {score:.3g}, against {baseline.eval_scores[name]:.3g}")
+    if not evidence:
+        return None
+    return "; ".join(evidence), "a milder method, or confirm it with quality.tasks=[gsm8k]"
+
+
+def _recalled(result: CellResult) -> int:
+    return round((result.retrieval_accuracy or 0) * len(result.probe_answers))
 
 
 def _size(size_bytes: float) -> str:

@@ -2,32 +2,34 @@
 
 from collections.abc import Iterable, Sequence
 
-from orchestrator.analysis.grouping import IDENTITY
-from orchestrator.results.fields import Row
+from orchestrator.analysis.identity import BASIC_AXES, FURTHER_AXES, varying
+from orchestrator.records.field import Field
+from orchestrator.records.result import BACKEND, COMPRESSION_METHOD, INPUT_LEN, MODEL, CellResult
 
-_PREFIXES = {"model": "", "backend": "", "input_len": "in=", "compression_method": "kv="}
-AXES = tuple(dict.fromkeys([*_PREFIXES, *IDENTITY]))
-
-
-def varying(rows: Sequence[Row], keys: Iterable[str] = AXES) -> list[str]:
-    return [key for key in keys if len({repr(row.get(key)) for row in rows}) > 1]
+_PREFIXES = {MODEL: "", BACKEND: "", INPUT_LEN: "in=", COMPRESSION_METHOD: "kv="}
 
 
-def further_axes(rows: Sequence[Row]) -> list[str]:
-    """Beyond the four that every grid has."""
-    return varying(rows, AXES[len(_PREFIXES) :])
+def further_axes(results: Sequence[CellResult]) -> list[Field]:
+    """Those that vary, beyond the four that every grid has."""
+    return varying(results, FURTHER_AXES)
 
 
-def label(row: Row, keys: Iterable[str]) -> str:
-    return " ".join(f"{_PREFIXES.get(key, f'{key}=')}{row[key]}" for key in keys if row.get(key) is not None)
+def label(result: CellResult, axes: Iterable[Field]) -> str:
+    parts = []
+    for axis in axes:
+        value = axis.of(result)
+        if value is not None:
+            prefix = _PREFIXES.get(axis, f"{axis.name}=")
+            parts.append(f"{prefix}{value}")
+    return " ".join(parts)
 
 
-def full_names(rows: Sequence[Row]) -> list[str]:
-    keys = [*_PREFIXES, *further_axes(rows)]
-    return [label(row, keys) for row in rows]
+def full_names(results: Sequence[CellResult]) -> list[str]:
+    axes = [*BASIC_AXES, *further_axes(results)]
+    return [label(result, axes) for result in results]
 
 
-def short_names(rows: Sequence[Row], among: Sequence[Row] = ()) -> list[str]:
-    """By what varies `among` these, or else among the rows themselves."""
-    keys = varying(among or rows) or list(_PREFIXES)
-    return [label(row, keys) for row in rows]
+def short_names(results: Sequence[CellResult], among: Sequence[CellResult] = ()) -> list[str]:
+    """By what varies `among` these, or else among the results themselves."""
+    axes = varying(among or results) or BASIC_AXES
+    return [label(result, axes) for result in results]

@@ -1,114 +1,107 @@
-"""Matches the cells of two sets of results, and says when a match cannot be compared."""
+"""Finds the results to set against each other: within one sweep, or between two sets."""
 
-import math
-from collections.abc import Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 
-from orchestrator.analysis.grouping import WORKLOAD_KEYS
-from orchestrator.results.fields import Row
+from msgspec.structs import replace
 
-Pair = tuple[Row | None, Row | None]  # base, new
+from orchestrator.analysis.identity import AXES, position_on, varying
+from orchestrator.errors import unknown
+from orchestrator.records.failure import Cause
+from orchestrator.records.result import BACKEND, CellResult, fields_of
+from orchestrator.records.verdict import Pair
+
 SAME_LENGTH = 1.02  # other tools' prompts come out a few tokens off
-_LENGTHS = ("input_len", "output_len", "request_len")
-_AXES = ("model", "compression_method", *WORKLOAD_KEYS, "request_len", "client")
+_LENGTHS = fields_of(CellResult.input_len, CellResult.output_len, CellResult.request_len)
+_AXES_BUT_BACKEND = [axis for axis in AXES if axis is not BACKEND]
 
 
-def is_imported(row: Row) -> bool:
-    return "client" in row
+def bases_of(kinds: Mapping[str, str], base: str | None) -> dict[str, str]:
+    """Each compared backend -> its base, a base included. `kinds` are by backend, in the grid's order."""
+    if base is None:
+        return {}
+    if base == "auto":
+        first_of_kind = {kind: backend for backend, kind in reversed(list(kinds.items()))}
+        bases = {backend: first_of_kind[kind] for backend, kind in kinds.items()}
+    elif base in kinds:
+        bases = dict.fromkeys(kinds, base)
+    else:
+        raise unknown("compare.base", base, kinds)
+    uses = Counter(bases.values())
+    return {backend: its_base for backend, its_base in bases.items() if uses[its_base] > 1}
 
 
-def backend_family(row: Row) -> str:
-    return str(row["backend"]).partition("@")[0]
+def backend_pairs(results: Sequence[CellResult], bases: Mapping[str, str]) -> list[tuple[int, int]]:
+    """(base, new) by index, within one sweep. Not those where both are skipped."""
+    position_of = position_on(_AXES_BUT_BACKEND)
+    distinct_cells = [index for index, result in enumerate(results) if result.cause != Cause.DUPLICATE]
+    index_at = {(results[index].backend, position_of(results[index])): index for index in distinct_cells}
+    pairs = []
+    for new in distinct_cells:
+        backend = results[new].backend
+        base = index_at.get((bases.get(backend, backend), position_of(results[new])))
+        if base is None or results[base].backend == backend:
+            continue
+        if results[base].status != "skipped" or results[new].status != "skipped":
+            pairs.append((base, new))
+    return pairs
 
 
-def snapped(rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Copies, in which nearly equal lengths are equal."""
-    copies = [dict(row) for row in rows]
-    for key in _LENGTHS:
-        standard: dict[int, int] = {}
-        least = 0
-        for length in sorted({row[key] for row in rows if row.get(key)}):
-            least = standard[length] = least if length <= least * SAME_LENGTH else length
-        for row in copies:
-            row[key] = standard.get(row.get(key) or 0)
-    return copies
+def imported_pairs(results: Sequence[CellResult]) -> list[tuple[int, int]]:
+    """Each further backend against the first."""
+    return backend_pairs(results, {result.backend: results[0].backend for result in results})
 
 
-def pair_up(base: Sequence[Row], new: Sequence[Row]) -> list[Pair]:
-    """By the axes on which either side varies. Whatever else differs is for `why_incomparable`."""
-    base, new = (
-        [row for row in side if row["status"] != "skipped" or not _is_repeat(row)] for side in (base, new)
-    )
-    if any(map(is_imported, [*base, *new])):
-        both = snapped([*base, *new])
+def pair_up(base: Sequence[CellResult], new: Sequence[CellResult]) -> list[Pair]:
+    """By the axes on which either side varies. Whatever else differs makes a pair incomparable."""
+    base = [result for result in base if result.cause != Cause.DUPLICATE]
+    new = [result for result in new if result.cause != Cause.DUPLICATE]
+    if any(result.is_imported for result in [*base, *new]):
+        both = with_lengths_snapped([*base, *new])
         base, new = both[: len(base)], both[len(base) :]
-    axes = [
-        key for key in _AXES if any(len({repr(row.get(key)) for row in side}) > 1 for side in (base, new))
-    ]
-    labels = _match_backends(base, new)
-    unmatched = {repr([row["backend"], *map(row.get, axes)]): row for row in base}
-    by_key, pairs = dict(unmatched), list[Pair]()
-    for row in new:
-        key = repr([labels.get(row["backend"]), *map(row.get, axes)])
-        unmatched.pop(key, None)
-        pairs.append((by_key.get(key), row))
-    pairs += [(row, None) for row in unmatched.values()]
-    return [pair for pair in pairs if any(row and row["status"] != "skipped" for row in pair)]
+
+    position_of = position_on([*varying(base, _AXES_BUT_BACKEND), *varying(new, _AXES_BUT_BACKEND)])
+    base_backend_of = _match_backends(base, new)
+    base_at = {(result.backend, position_of(result)): result for result in base}
+    unmatched = dict(base_at)
+    pairs: list[Pair] = []
+    for result in new:
+        place = base_backend_of[result.backend], position_of(result)
+        unmatched.pop(place, None)
+        pairs.append((base_at.get(place), result))
+    pairs += [(result, None) for result in unmatched.values()]
+    return [pair for pair in pairs if any(side and side.status != "skipped" for side in pair)]
 
 
-def _is_repeat(row: Row) -> bool:
-    return str(row["reason"]).startswith("the same method")
+def with_lengths_snapped(results: Sequence[CellResult]) -> list[CellResult]:
+    """Copies, in which nearly equal lengths are equal."""
+    standards = {field: _standard_lengths(filter(None, map(field.of, results))) for field in _LENGTHS}
+    snapped = []
+    for result in results:
+        lengths = {field.attribute: standard.get(field.of(result)) for field, standard in standards.items()}
+        snapped.append(replace(result, **lengths))
+    return snapped
 
 
-def _match_backends(base: Sequence[Row], new: Sequence[Row]) -> dict[str, str]:
-    """New label -> base label: the same, or else the last version of that backend, or the only one."""
-    by_family = {backend_family(row): row["backend"] for row in base}
-    labels, new_labels = (
-        {row["backend"] for row in base},
-        {row["backend"]: backend_family(row) for row in new},
-    )
-    if len(labels) == len(new_labels) == 1:
-        return dict(zip(new_labels, labels, strict=True))
+def _standard_lengths(lengths: Iterable[int]) -> dict[int, int]:
+    """Each length -> the shortest that counts as equal to it."""
+    standard = {}
+    shortest = 0
+    for length in sorted(set(lengths)):
+        if length > shortest * SAME_LENGTH:
+            shortest = length
+        standard[length] = shortest
+    return standard
+
+
+def _match_backends(base: Sequence[CellResult], new: Sequence[CellResult]) -> dict[str, str]:
+    """New backend -> base backend: the same, or else the last version of that backend, or the only one."""
+    base_backends = {result.backend for result in base}
+    new_families = {result.backend: result.backend_family for result in new}
+    if len(base_backends) == len(new_families) == 1:
+        return dict(zip(new_families, base_backends, strict=True))
+    last_of_family = {result.backend_family: result.backend for result in base}
     return {
-        label: label if label in labels else by_family.get(family, "") for label, family in new_labels.items()
+        backend: backend if backend in base_backends else last_of_family.get(family, "")
+        for backend, family in new_families.items()
     }
-
-
-def _lengths_differ_by_rounding(base: Row, new: Row) -> bool:
-    """An offline run's request length is worked out from its requests/s, which is printed to two decimals."""
-    if not (base.get("request_len") and new.get("request_len")):
-        return False
-    rates = [row["request_throughput"] for row in (base, new)]
-    slack = sum(0.005 / rate for rate in rates if rate and rate == round(rate, 2))
-    return bool(abs(math.log(base["request_len"] / new["request_len"])) <= slack)
-
-
-def why_incomparable(base: Row, new: Row) -> str | None:
-    def differs(key: str, known: bool) -> str | None:
-        ours, theirs = base.get(key), new.get(key)
-        return (
-            f"{key} {ours} against {theirs}"
-            if ours != theirs and (known or None not in (ours, theirs))
-            else None
-        )
-
-    # An imported result has only some keys, and names its model in its own way.
-    imported = is_imported(base), is_imported(new)
-    workload = [key for key in _AXES[1:] if key in base and key in new]
-    if _lengths_differ_by_rounding(base, new):
-        workload.remove("request_len")
-    checks: dict[str, list[str | None]] = {
-        "hardware": [differs("hardware", known=False)],
-        "weights": [
-            differs("dummy_weights", False),
-            differs("weights", False),
-            differs("model", False) if imported[0] == imported[1] else None,
-        ],
-        "workload": [
-            differs(key, known=not any(imported) or key in ("rate", "concurrency")) for key in workload
-        ],
-    }
-    reasons = [
-        f"other {what}: {', '.join(filter(None, found))}" for what, found in checks.items() if any(found)
-    ]
-    return "; ".join(reasons) or None

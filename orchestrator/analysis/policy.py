@@ -1,67 +1,67 @@
-"""Which metrics a comparison looks at, by which rules, and when it has seen enough launches."""
+"""Which metrics a comparison looks at, and by which rules."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from orchestrator.analysis.statistics import RULES, Rule, change
-from orchestrator.config.schema import Compare
 from orchestrator.errors import UsageError, unknown
-from orchestrator.results.fields import Row
+from orchestrator.records.config import Compare
+from orchestrator.records.field import Rule
+from orchestrator.records.result import MAX_RATE, OUTPUT_THROUGHPUT, RULES, STARTUP, CellResult, fields_of
 
-QUALITY = "quality"
-DEFAULT_METRICS = (
-    "output_throughput",
-    "mean_ttft_ms",
-    "p99_ttft_ms",
-    "mean_tpot_ms",
-    "p99_tpot_ms",
-    "kv_capacity_tokens",
-    QUALITY,
+QUALITY = "quality"  # stands for recall and every lm-eval score
+QUALITY_THRESHOLD_PCT = 5
+SCORE_NOISE_PCT = 1  # for a score that comes without a standard error, such as perplexity
+_REQUEST_THROUGHPUT, _KV_CAPACITY = fields_of(CellResult.request_throughput, CellResult.kv_capacity_tokens)
+_DEFAULT_FIELDS = fields_of(
+    CellResult.output_throughput,
+    CellResult.mean_ttft_ms,
+    CellResult.p99_ttft_ms,
+    CellResult.mean_tpot_ms,
+    CellResult.p99_tpot_ms,
+    CellResult.kv_capacity_tokens,
 )
-LEAST_LAUNCHES = 2
-LEAST_LAUNCHES_FOR_ALARM = 3  # with fewer, an engine far noisier than we assume would go unnoticed
-Figures = Mapping[str, float]  # of one launch
+DEFAULT_METRICS = (*(field.name for field in _DEFAULT_FIELDS), QUALITY)
 
 
-class Policy(Struct, frozen=True):
+class Policy(Struct, frozen=True, kw_only=True):
     rules: dict[str, Rule]
     metrics: tuple[str, ...]
-    chosen: bool  # the user named the metrics
+    are_metrics_chosen: bool  # by the user
     only_regressions: bool
     quality_threshold_pct: float
 
-    def rule_for(self, metric: str, *rows: Row) -> Rule:
+    def rule_for(self, metric: str, *results: CellResult) -> Rule:
         """A single launch shows no spread, but its rounds may show more noise than the rule assumes."""
-        seen_pct = math.hypot(*(row["round_error_pct"].get(metric, 0) for row in rows)) / math.sqrt(len(rows))
-        rule = self.rules[metric]
-        return replace(rule, noise_pct=seen_pct) if seen_pct > rule.noise_pct else rule
+        errors_pct = [result.round_error_pct.get(metric, 0) for result in results]
+        return at_least_as_noisy(self.rules[metric], errors_pct)
 
-    def metrics_for(self, rate: object, known: Sequence[str]) -> list[str]:
+    def rule_for_score(self, name: str) -> Rule:
+        lower_is_better = "perplexity" in name or "bits_per_byte" in name
+        return Rule(
+            higher_is_better=not lower_is_better,
+            threshold_pct=self.quality_threshold_pct,
+            noise_pct=SCORE_NOISE_PCT,
+        )
+
+    def metrics_for(self, rate: object, known: Container[str]) -> list[str]:
         """`known` are the metrics that both sides have."""
         metrics = self.metrics
-        if not self.chosen and rate == "search":  # latencies at two different rates say nothing
-            metrics = ("max_rate", "kv_capacity_tokens")
-        elif not self.chosen and "output_throughput" not in known:  # some tools save only this throughput
-            metrics = ("request_throughput", *metrics)
+        if not self.are_metrics_chosen:
+            if rate == "search":  # latencies at two different rates say nothing
+                metrics = (MAX_RATE.name, _KV_CAPACITY.name)
+            elif OUTPUT_THROUGHPUT.name not in known:  # some tools save only the other throughput
+                metrics = (_REQUEST_THROUGHPUT.name, *metrics)
         return [metric for metric in metrics if metric in known]
 
-    def is_decided(self, base: Sequence[Figures], new: Sequence[Figures], rate: object, tests: int) -> bool:
-        """`tests` counts every look that the sweep may take, so stopping early adds no false alarms."""
-        if len(new) < LEAST_LAUNCHES:
-            return False
-        for metric in self.metrics_for(rate, [name for name in base[-1] if name in new[-1]]):
-            before, after = ([launch[metric] for launch in side if metric in launch] for side in (base, new))
-            found = change(before, after, self.rules[metric], tests)
-            if self.only_regressions and found.no_worse:
-                continue
-            if found.verdict != "unchanged" and (
-                found.verdict == "inconclusive" or len(new) < LEAST_LAUNCHES_FOR_ALARM
-            ):
-                return False
-        return True
+
+def at_least_as_noisy(rule: Rule, errors_pct: Sequence[float]) -> Rule:
+    root_mean_square_pct = math.hypot(*errors_pct) / math.sqrt(len(errors_pct))
+    if root_mean_square_pct > rule.noise_pct:
+        return replace(rule, noise_pct=root_mean_square_pct)
+    return rule
 
 
 def policy_for(settings: Compare) -> Policy:
@@ -80,11 +80,11 @@ def policy_for(settings: Compare) -> Policy:
         )
         for metric, rule in RULES.items()
     }
-    metrics = settings.metrics or (*DEFAULT_METRICS, *["startup_s"] * settings.startup)
+    defaults = (*DEFAULT_METRICS, STARTUP.name) if settings.startup else DEFAULT_METRICS
     return Policy(
-        rules,
-        metrics,
-        bool(settings.metrics),
-        settings.question == "regressions",
-        settings.thresholds_pct.get(QUALITY, 5),
+        rules=rules,
+        metrics=settings.metrics or defaults,
+        are_metrics_chosen=bool(settings.metrics),
+        only_regressions=settings.question == "regressions",
+        quality_threshold_pct=settings.thresholds_pct.get(QUALITY, QUALITY_THRESHOLD_PCT),
     )

@@ -1,115 +1,128 @@
-"""Whether two sets of launches differ. The launch is the replicate: rounds within one agree too well.
+"""Whether two figures differ. The launch is the replicate: rounds within one agree too well.
 
 An interval speaks for this hardware and workload on this day. It cannot show that the cause is the version.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from statistics import fmean, stdev
-from typing import Literal
+from statistics import NormalDist
 
 from msgspec import Struct
+
+from orchestrator.records.field import Rule
+from orchestrator.records.result import RULES
+from orchestrator.records.verdict import Judgement, Verdict
 
 FALSE_ALARMS = 0.01  # the chance of any false `regressed` or `improved` in a whole comparison
 PLAIN_COVERAGE = 0.90  # two one-sided tests at 5%, as is usual for showing equivalence
 FLOOR_DEGREES_OF_FREEDOM = 8  # the assumed noise is trusted as if so many launches had shown it
-
-Verdict = Literal["regressed", "improved", "unchanged", "inconclusive", "incomparable"]
-
-
-class Rule(Struct, frozen=True):
-    higher_is_better: bool
-    threshold_pct: float
-    noise_pct: float  # the least standard deviation between launches that we assume
+_LARGEST_LOGARITHM = 100  # keeps a hopeless interval finite
 
 
-class Change(Struct, frozen=True, kw_only=True):
-    """Relative to base. The interval is the corrected one, except where the plain one gave the verdict."""
+class Estimate(Struct, frozen=True, kw_only=True):
+    """A figure on two sides, and how well their difference is known."""
 
+    metric: str
     base: float
     new: float
-    change_pct: float
-    low_pct: float
-    high_pct: float
-    verdict: Verdict
-    no_worse: bool  # the plain interval rules out a regression past the threshold
+    error: float  # the standard error of the relative change, or of the logarithm of the ratio
+    freedom: float  # the degrees of freedom behind that error
+    is_logarithmic: bool = True  # not for a score, which can be 0
+
+    def change_pct(self, standard_errors: float = 0) -> float:
+        """Or, with `standard_errors`, one end of its interval."""
+        margin = standard_errors * self.error
+        if self.is_logarithmic:
+            return 100 * math.expm1(min(math.log(self.new / self.base) + margin, _LARGEST_LOGARITHM))
+        return 100 * ((self.new - self.base) / abs(self.base) + margin)
 
 
-_THROUGHPUT, _TTFT, _TPOT = Rule(True, 3, 1.3), Rule(False, 12, 4), Rule(False, 5, 1.3)
-RULES = {
-    "output_throughput": _THROUGHPUT,
-    "mean_ttft_ms": _TTFT,
-    "p99_ttft_ms": Rule(False, 15, 5),
-    "mean_tpot_ms": _TPOT,
-    "p99_tpot_ms": Rule(False, 8, 2.5),
-    "kv_capacity_tokens": Rule(True, 2, 0.3),
-    "max_rate": Rule(True, 10, 3),
-    "mean_e2el_ms": _TPOT,
-    "request_throughput": _THROUGHPUT,
-    "startup_s": Rule(False, 20, 7),
-}
+def decide(estimate: Estimate, rule: Rule, tests: int) -> Judgement:
+    """Every verdict on a figure comes from here. `tests` is how many estimates are looked at together."""
+    corrected = critical_value(tests, estimate.freedom)
+    plain = t_quantile((1 - PLAIN_COVERAGE) / 2, estimate.freedom)
+    change_pct = estimate.change_pct()
+    low_pct, high_pct = estimate.change_pct(-corrected), estimate.change_pct(corrected)
+    plain_low_pct, plain_high_pct = estimate.change_pct(-plain), estimate.change_pct(plain)
+    least_loss_pct, most_loss_pct = sorted([rule.loss_pct(plain_low_pct), rule.loss_pct(plain_high_pct)])
+    is_large = abs(change_pct) > rule.threshold_pct
+    looks_worse = rule.loss_pct(change_pct) > rule.threshold_pct
 
-
-def change(base: Sequence[float], new: Sequence[float], rule: Rule, tests: int) -> Change:
-    """Each value is one launch's, and positive. `tests` is how many such intervals are looked at."""
-    logs = [[math.log(value) for value in side] for side in (base, new)]
-    means = [fmean(side) for side in logs]
-    freedom = len(base) + len(new) - 2
-    squares = sum((value - mean) ** 2 for side, mean in zip(logs, means, strict=True) for value in side)
-    noise = max(math.sqrt(squares / freedom) if freedom else 0, rule.noise_pct / 100)
-    error = noise * math.sqrt(1 / len(base) + 1 / len(new))
-    shift = means[1] - means[0]
-
-    def interval_pct(outside: float) -> tuple[float, float]:
-        half = t_quantile(outside / 2, freedom + FLOOR_DEGREES_OF_FREEDOM) * error
-        return 100 * math.expm1(shift - half), 100 * math.expm1(min(shift + half, 100))
-
-    change_pct, threshold = 100 * math.expm1(shift), rule.threshold_pct
-    (low, high), (plain_low, plain_high) = (
-        interval_pct(FALSE_ALARMS / tests),
-        interval_pct(1 - PLAIN_COVERAGE),
-    )
     verdict: Verdict = "inconclusive"
-    if (low > 0 or high < 0) and abs(change_pct) > threshold:
-        verdict = "improved" if (shift > 0) == rule.higher_is_better else "regressed"
-    elif -threshold < plain_low and plain_high < threshold:
-        verdict, low, high = "unchanged", plain_low, plain_high
-    return Change(
-        base=math.exp(means[0]),
-        new=math.exp(means[1]),
-        change_pct=change_pct,
-        low_pct=low,
-        high_pct=high,
+    if is_large and (low_pct > 0 or high_pct < 0):
+        verdict = "regressed" if looks_worse else "improved"
+    elif -rule.threshold_pct < plain_low_pct and plain_high_pct < rule.threshold_pct:
+        verdict = "unchanged"
+        low_pct, high_pct = plain_low_pct, plain_high_pct
+    return Judgement(
+        metric=estimate.metric,
         verdict=verdict,
-        no_worse=-threshold < plain_low if rule.higher_is_better else plain_high < threshold,
+        base=estimate.base,
+        new=estimate.new,
+        change_pct=change_pct,
+        low_pct=low_pct,
+        high_pct=high_pct,
+        is_large=is_large,
+        looks_worse=looks_worse,
+        is_likely_worse=looks_worse and least_loss_pct > 0,
+        no_worse=most_loss_pct < rule.threshold_pct,
     )
+
+
+def critical_value(tests: int, freedom: float) -> float:
+    """The standard errors that a change must exceed, by Bonferroni's correction."""
+    return t_quantile(FALSE_ALARMS / tests / 2, freedom)
+
+
+def estimate_from_launches(metric: str, base: Sequence[float], new: Sequence[float], rule: Rule) -> Estimate:
+    """Each value is one launch's, and positive. The figures are geometric means."""
+    noise_pct = max(pooled_noise_pct([base, new]), rule.noise_pct)
+    return Estimate(
+        metric=metric,
+        base=math.exp(_mean_log(base)),
+        new=math.exp(_mean_log(new)),
+        error=noise_pct / 100 * math.sqrt(1 / len(base) + 1 / len(new)),
+        freedom=len(base) + len(new) - 2 + FLOOR_DEGREES_OF_FREEDOM,
+    )
+
+
+def pooled_noise_pct(samples: Iterable[Sequence[float]]) -> float:
+    """The standard deviation of the logarithms, each about its own sample's mean. One value shows none."""
+    squares, freedom = 0.0, 0
+    for values in samples:
+        if len(values) > 1:
+            mean = _mean_log(values)
+            squares += sum([(math.log(value) - mean) ** 2 for value in values])
+            freedom += len(values) - 1
+    return 100 * math.sqrt(squares / freedom) if freedom else 0.0
 
 
 def spread(launches: Sequence[float], rule: Rule) -> float:
     """The factor by which a 95% interval of their mean reaches either way."""
-    logs = [math.log(value) for value in launches]
-    noise = max(stdev(logs) if len(logs) > 1 else 0, rule.noise_pct / 100)
-    return math.exp(
-        t_quantile(0.025, len(logs) - 1 + FLOOR_DEGREES_OF_FREEDOM) * noise / math.sqrt(len(logs))
-    )
+    noise_pct = max(pooled_noise_pct([launches]), rule.noise_pct)
+    error = noise_pct / 100 / math.sqrt(len(launches))
+    return math.exp(t_quantile(0.025, len(launches) - 1 + FLOOR_DEGREES_OF_FREEDOM) * error)
 
 
 def round_errors_pct(rounds: Sequence[Mapping[str, float]]) -> dict[str, float]:
     """The standard error of one launch's figures. Another launch would differ by this much at least."""
-    return {
-        metric: round(100 * stdev(math.log(one[metric]) for one in rounds) / math.sqrt(len(rounds)), 2)
-        for metric in RULES
-        if len(rounds) > 1 and all(one.get(metric, 0) > 0 for one in rounds)
-    }
+    errors_pct = {}
+    for metric in RULES:
+        values = [figures.get(metric, 0) for figures in rounds]
+        if len(values) > 1 and min(values) > 0:
+            errors_pct[metric] = round(pooled_noise_pct([values]) / math.sqrt(len(values)), 2)
+    return errors_pct
+
+
+def _mean_log(values: Sequence[float]) -> float:
+    return math.fsum(map(math.log, values)) / len(values)
 
 
 @lru_cache(maxsize=4096)
-def t_quantile(tail: float, freedom: int) -> float:
+def t_quantile(tail: float, freedom: float) -> float:
+    if math.isinf(freedom):
+        return -NormalDist().inv_cdf(tail)
     from scipy.special import stdtrit  # slow to import, and `plan` does not need it
 
     return -float(stdtrit(freedom, tail))
-
-
-def lower_is_better(score_name: str) -> bool:
-    return "perplexity" in score_name or "bits_per_byte" in score_name

@@ -1,20 +1,29 @@
 """A cell together with the neighbours that its findings may refer to."""
 
+from collections.abc import Callable
+
 from msgspec import Struct
 
+from orchestrator.analysis.policy import Policy
 from orchestrator.compression import method_class
-from orchestrator.results.fields import Row
+from orchestrator.records.method import UNCOMPRESSED
+from orchestrator.records.result import CellResult
 
 Finding = tuple[str, str] | None  # the evidence, and what to try next
 
 
-class Subject(Struct, frozen=True):
-    row: Row
-    baseline: Row | None  # the same cell without compression, if this one has some
-    methods: list[Row]  # the same cell under every compression, itself included
-    shorter: Row | None  # the nearest measured input lengths
-    longer: Row | None
+class Subject(Struct, frozen=True, kw_only=True):
+    result: CellResult
+    baseline: CellResult | None  # the same cell without compression, if this one has some
+    methods: list[CellResult]  # the same cell under every compression, itself included
+    shorter: CellResult | None  # the nearest measured input lengths
+    longer: CellResult | None
+    policy: Policy
 
 
-def grows_capacity(row: Row) -> bool:
-    return method_class(row["compression_kind"]).grows_capacity
+def grows_capacity(result: CellResult) -> bool:
+    return method_class(result.compression_kind or UNCOMPRESSED).grows_capacity
+
+
+def has_finding(result: CellResult, finding: Callable[[Subject], Finding]) -> bool:
+    return finding.__name__ in result.findings

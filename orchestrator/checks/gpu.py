@@ -1,6 +1,7 @@
 """Whether a card, and its driver, can run an engine and hold its model."""
 
 from orchestrator.checks.records import Check
+from orchestrator.config import shape
 from orchestrator.engines import engine_for
 from orchestrator.engines.builds import (
     BLACKWELL,
@@ -10,9 +11,8 @@ from orchestrator.engines.builds import (
     dotted,
     first_past_driver,
 )
-from orchestrator.plan import shape
 from orchestrator.plan.gpu_types import ENGINE_SHARE, WORKING_BYTES
-from orchestrator.plan.records import Launch, Setup
+from orchestrator.records.plan import Launch, Setup
 from orchestrator.text import gibibytes
 from orchestrator.worker.gpus import Card
 

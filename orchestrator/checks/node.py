@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from orchestrator.checks import gpu, software, storage, toolkit
 from orchestrator.checks.records import Assignment, Check, merged
-from orchestrator.config.schema import Config
 from orchestrator.engines import engine_for
 from orchestrator.engines.builds import Build
-from orchestrator.errors import LaunchError
-from orchestrator.plan.records import Setup
+from orchestrator.records.config import Config
+from orchestrator.records.failure import LaunchError
+from orchestrator.records.plan import Setup
 from orchestrator.worker import hub
 from orchestrator.worker.gpus import Card, driver_fault, visible_gpus
 from orchestrator.worker.weights import needs_download
@@ -45,7 +45,8 @@ class _Node:
     def launch_checks(self, assignment: Assignment) -> Iterator[Check | None]:
         setup, card = assignment.launch.setup, self._card_for(assignment)
         # Without a GPU, the sweep would go on at its CPU size, and a night would look fine.
-        if not self._cards and setup.backend.gpus is None and (fault := driver_fault()):
+        fault = driver_fault() if not self._cards and setup.backend.gpus is None else None
+        if fault:
             remedy = "after an upgrade of the driver, restart the machine; `nvidia-smi` must work"
             yield Check("driver", f"NVIDIA's driver does not answer: {fault}", remedy)
         engine_key = setup.backend_name, repr(setup.compression_args.get("kv_cache_dtype")), card
@@ -66,7 +67,8 @@ class _Node:
     def disk_checks(self, setups: Sequence[Setup]) -> Iterator[Check]:
         """Call it after `launch_checks`, which finds what is to be downloaded."""
         needs = [("cache_dir", self._cache_dir, storage.environments_bytes(setups, self._cache_dir))]
-        if download_bytes := sum(weights.missing_bytes for weights in self._weights.values()):
+        download_bytes = sum(weights.missing_bytes for weights in self._weights.values())
+        if download_bytes:
             needs.append(("HF_HOME", hub.cache_folder(), download_bytes))
         return storage.disk_checks(needs)
 

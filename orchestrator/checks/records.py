@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from orchestrator.plan.records import Launch
+from orchestrator.records.plan import Launch
 
 
 class Assignment(Struct, frozen=True):

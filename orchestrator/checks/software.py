@@ -11,15 +11,15 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from orchestrator.checks.records import Check
-from orchestrator.config.schema import BackendConfig
 from orchestrator.engines import engine_for
 from orchestrator.engines.builds import Build, build_of, dotted, release_of
 from orchestrator.errors import UsageError
-from orchestrator.plan.records import Setup
-from orchestrator.plan.sources import find_release, python_candidates
+from orchestrator.records.config import BackendConfig
+from orchestrator.records.plan import Setup
 from orchestrator.worker.environments import built_for, cached_environment, installed_packages
 from orchestrator.worker.installer import VENV, install_advice, packages_day
 from orchestrator.worker.interpreters import find_interpreter, version_of
+from orchestrator.worker.releases import find_release, python_candidates
 
 _FIND_MODULE = "import importlib.util, sys; print(bool(importlib.util.find_spec(sys.argv[1])))"
 
@@ -82,11 +82,13 @@ def interpreter_check(setup: Setup, engine_name: str, cache_dir: Path) -> tuple[
     if not backend.version:
         return Check("python", f"{engine_name} is installed beside the orchestrator"), sys.executable
     versions = python_candidates(backend)
-    if folder := cached_environment(setup, cache_dir):
+    folder = cached_environment(setup, cache_dir)
+    if folder:
         versions, own = [built_for(folder)], folder / VENV / "bin/python"
         if version_of(own) == versions[0]:
             return Check("python", f"{engine_name} runs on Python {versions[0]}"), str(own)
-    if found := find_interpreter(versions, cache_dir):
+    found = find_interpreter(versions, cache_dir)
+    if found:
         return Check("python", f"{engine_name} runs on Python {version_of(Path(found))}"), found
     if folder:
         missing = f"{engine_name} was installed for Python {versions[0]}, which is not here"
@@ -95,7 +97,8 @@ def interpreter_check(setup: Setup, engine_name: str, cache_dir: Path) -> tuple[
 
 
 def engine_check(setup: Setup, engine_name: str, cache_dir: Path) -> Check:
-    if folder := cached_environment(setup, cache_dir):
+    folder = cached_environment(setup, cache_dir)
+    if folder:
         return Check("engine", f"{engine_name} is in cache_dir, with the packages of {packages_day(folder)}")
     try:
         published = find_release(

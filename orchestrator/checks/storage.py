@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from orchestrator.checks.records import Check
 from orchestrator.engines import engine_for
-from orchestrator.errors import LaunchError
-from orchestrator.plan.records import Setup
+from orchestrator.records.failure import LaunchError
+from orchestrator.records.plan import Setup
 from orchestrator.text import gibibytes
 from orchestrator.worker import hub
 from orchestrator.worker.environments import cached_environment
@@ -35,7 +35,8 @@ def find_weights(path: str, cache_dir: Path) -> Weights:
             remedy = "put it on every node, or give a hub id"
             return Weights(Check("weights", f"the model's folder is not on this node: {path}", remedy))
         return Weights(Check("weights", f"{path} is there"), hub.whole_weights_bytes(Path(path)))
-    if folder := cached_weights(path, cache_dir):
+    folder = cached_weights(path, cache_dir)
+    if folder:
         return Weights(Check("weights", f"{path} is downloaded"), hub.whole_weights_bytes(folder))
     snapshot = hub.cached_snapshot(path)
     try:

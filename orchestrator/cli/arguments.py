@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from orchestrator.config.catalog import Catalog
-from orchestrator.config.schema import Config
 from orchestrator.errors import UsageError
+from orchestrator.records.config import Config
 
 
 class Arguments(argparse.Namespace):
@@ -46,7 +46,8 @@ class Parser(argparse.ArgumentParser):
             "overrides", nargs="*", metavar="key=value", help="Hydra overrides, such as output_dir=DIR"
         )
         arguments = self.parse_intermixed_args(argv, Arguments())
-        if (sweep := self._optional_sweep) and "=" in (getattr(arguments, "sweep", None) or ""):
+        sweep = self._optional_sweep
+        if sweep and "=" in (getattr(arguments, "sweep", None) or ""):
             arguments.overrides.insert(0, arguments.sweep)
             arguments.sweep = sweep.default
         folder = arguments.config_dir and Path(arguments.config_dir).expanduser().absolute()

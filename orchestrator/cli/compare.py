@@ -2,17 +2,15 @@
 
 from typing import TYPE_CHECKING
 
-from orchestrator.analysis.comparison import compare
-from orchestrator.analysis.pairing import pair_up
 from orchestrator.analysis.policy import policy_for
 from orchestrator.cli.arguments import Parser
 from orchestrator.cli.comparison_output import FORMATS, print_comparison
-from orchestrator.errors import EXIT_REGRESSION
-from orchestrator.results.sources import Sources
-from orchestrator.results.store import existing_store
+from orchestrator.errors import EXIT_INCOMPLETE, EXIT_REGRESSION
+from orchestrator.store.location import existing_store
+from orchestrator.workflows.comparing import compare_names
 
 if TYPE_CHECKING:
-    from orchestrator.results.tracking import Tracker
+    from orchestrator.store.tracking import Tracker
 
 
 def main(argv: list[str]) -> int:
@@ -23,17 +21,17 @@ def main(argv: list[str]) -> int:
     parser.add_format(*FORMATS)
     arguments = parser.parse(argv)
     config = arguments.config()
-    policy, sources = policy_for(config.compare), Sources(lambda: _open(config.output_dir))
-    base, new = sources.sides(arguments.base, arguments.new)
-    compared = compare(pair_up(base, new), policy)
-    print_comparison(compared, sources.setups, arguments.format)
-    if any(pair.regressed for pair in compared):
+    comparison = compare_names(
+        arguments.base, arguments.new, policy_for(config.compare), lambda: _open(config.output_dir)
+    )
+    print_comparison(comparison.compared, comparison.setups, arguments.format)
+    if any(pair.regressed for pair in comparison.compared):
         return EXIT_REGRESSION
-    return int(any(row["status"] in ("failed", "invalid") for row in new))
+    return EXIT_INCOMPLETE if any(result.is_broken for result in comparison.new_results) else 0
 
 
 def _open(output_dir: str) -> "Tracker":
     store = existing_store(output_dir)
-    from orchestrator.results.tracking import Tracker
+    from orchestrator.store.tracking import Tracker
 
     return Tracker(store, create=False)

@@ -1,10 +1,11 @@
 """Print a sweep's results, one row for each cell."""
 
-import sys
-
 from orchestrator.cli.arguments import Parser
-from orchestrator.cli.output import print_csv, print_json, print_results
-from orchestrator.results.store import existing_store
+from orchestrator.cli.output import print_results
+from orchestrator.report.formats import result_rows
+from orchestrator.store.location import existing_store
+from orchestrator.terminal import say
+from orchestrator.terminal.tables import show_csv, show_json
 
 
 def main(argv: list[str]) -> int:
@@ -14,19 +15,17 @@ def main(argv: list[str]) -> int:
     arguments = parser.parse(argv)
     store = existing_store(arguments.config().output_dir)
 
-    from orchestrator.results.tracking import Tracker
+    from orchestrator.store.tracking import Tracker
 
     tracker = Tracker(store, create=False)
     sweep = tracker.find_sweep(arguments.sweep)
     stored = tracker.results(sweep)
-    rows = stored.cells
-    if len(rows) < sweep["cells"]:
-        print(
-            f"MLflow has {len(rows)} of this sweep's {sweep['cells']} cells ({sweep['status']}).",
-            file=sys.stderr,
-        )
-    if arguments.format == "table":
-        print_results(stored)
+    if len(stored.cells) < sweep.cells:
+        say(f"MLflow has {len(stored.cells)} of this sweep's {sweep.cells} cells ({sweep.status}).")
+    if arguments.format == "json":
+        show_json(result_rows(stored.cells))
+    elif arguments.format == "csv":
+        show_csv(result_rows(stored.cells))
     else:
-        (print_json if arguments.format == "json" else print_csv)(rows)
+        print_results(stored)
     return 0

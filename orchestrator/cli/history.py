@@ -1,15 +1,14 @@
 """Show each cell across sweeps, with its steps and drifts. Exits 3 if one stands worse than accepted."""
 
-import sys
-
-from orchestrator.analysis.history import histories
+from orchestrator.analysis.history import Series, histories
 from orchestrator.analysis.policy import policy_for
 from orchestrator.cli.arguments import Parser
-from orchestrator.cli.output import print_json, print_table
 from orchestrator.errors import EXIT_REGRESSION
+from orchestrator.report.formats import series_axes, series_rows
 from orchestrator.report.verdicts import metric_title
-from orchestrator.results.fields import Row
-from orchestrator.results.store import existing_store
+from orchestrator.store.location import existing_store
+from orchestrator.terminal import say, show
+from orchestrator.terminal.tables import show_json, show_table
 from orchestrator.text import as_text
 
 _BARS, SHOWN_POINTS = "▁▂▃▄▅▆▇█", 30
@@ -26,46 +25,54 @@ def main(argv: list[str]) -> int:
     config = arguments.config()
     policy, store = policy_for(config.compare), existing_store(config.output_dir)
 
-    from orchestrator.results.tracking import Tracker
+    from orchestrator.store.tracking import Tracker
 
     tracker = Tracker(store, create=False)
     if arguments.accept:
-        tracker.accept(sweep := tracker.find_sweep(arguments.accept))
-        print(f"{sweep['id']} is now the baseline of {as_text(sweep['name'])}.", file=sys.stderr)
+        sweep = tracker.find_sweep(arguments.accept)
+        tracker.accept(sweep)
+        say(f"{sweep.id} is now the baseline of {as_text(sweep.name)}.")
         return 0
-    series = histories(tracker.cells_by_sweep(arguments.name), policy)
+    history = histories(tracker.cells_by_sweep(arguments.name), policy)
     if arguments.format == "json":
-        print_json(series)
+        show_json(series_rows(history))
+    elif history:
+        _print_table(history)
     else:
-        _print(series)
-    return EXIT_REGRESSION if any(one["regressed"] or one["now_fails"] for one in series) else 0
+        show("no results")
+    return EXIT_REGRESSION if any(series.has_regressed or series.failure for series in history) else 0
 
 
-def _print(series: list[Row]) -> None:
-    rows = []
-    for one in series:
-        values = [point["value"] for point in one["points"]]
-        low, high = min(values[-SHOWN_POINTS:]), max(values[-SHOWN_POINTS:])
-        span = max(high - low, 0.1 * high)  # so that noise does not look like a trend
-        changes = (
-            f"{c['kind']} {c['change_pct']:+.1f}% {'at' if c['kind'] == 'step' else 'since'} "
-            f"{c['first_sweep']}"
-            f" ({c['version']}, {'accepted' if c['accepted'] else c['verdict']})"
-            for c in one["changes"]
+def _print_table(history: list[Series]) -> None:
+    columns: dict[str, list[object]] = {"name": [series.newest.sweep.name for series in history]}
+    for axis in series_axes(history):
+        columns[axis.name] = [axis.of(series.newest.result) for series in history]
+    columns |= {
+        "metric": [metric_title(series.metric) for series in history],
+        "runs": [len(series.values) for series in history],
+        "first": [series.values[0] for series in history],
+        "last": [series.values[-1] for series in history],
+        "trend": [_trend(series.values[-SHOWN_POINTS:]) for series in history],
+        "found": [_found(series) for series in history],
+    }
+    show_table(columns)
+
+
+def _trend(values: list[float]) -> str:
+    high = max(values)
+    span = max(high - min(values), 0.1 * high)  # so that noise does not look like a trend
+    top = len(_BARS) - 1
+    return "".join(_BARS[top - round(top * (high - value) / span)] for value in values)
+
+
+def _found(series: Series) -> str:
+    found = []
+    for change in series.changes:
+        when = f"{'at' if change.kind == 'step' else 'since'} {change.first.sweep.id}"
+        state = "accepted" if change.is_accepted else change.verdict
+        found.append(
+            f"{change.kind} {change.change_pct:+.1f}% {when} ({change.last.result.backend_version}, {state})"
         )
-        trend = "".join(_BARS[7 - round(7 * (high - value) / span)] for value in values[-SHOWN_POINTS:])
-        rows.append(
-            one
-            | {
-                "metric": metric_title(one["metric"]),
-                "runs": len(values),
-                "first": values[0],
-                "last": values[-1],
-                "trend": trend,
-                "found": "; ".join(
-                    [*changes, *([f"now fails, in {one['now_fails']}"] if one["now_fails"] else [])]
-                ),
-            }
-        )
-    hidden = ("points", "changes", "regressed", "now_fails")
-    print_table({name: name for name in (rows[0] if rows else ["no results"]) if name not in hidden}, rows)
+    if series.failure:
+        found.append(f"now fails, in {series.failure_text}")
+    return "; ".join(found)

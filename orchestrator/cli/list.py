@@ -1,8 +1,9 @@
 """List the sweeps in MLflow, newest first."""
 
 from orchestrator.cli.arguments import Parser
-from orchestrator.cli.output import print_json, print_table
-from orchestrator.results.store import locate_store
+from orchestrator.report.formats import sweep_rows
+from orchestrator.store.location import locate_store
+from orchestrator.terminal.tables import show_json, show_table
 
 
 def main(argv: list[str]) -> int:
@@ -10,12 +11,21 @@ def main(argv: list[str]) -> int:
     parser.add_format("table", "json")
     arguments = parser.parse(argv)
     sweeps = []
-    if not (store := locate_store(arguments.config().output_dir)).absent:
-        from orchestrator.results.tracking import Tracker
+    store = locate_store(arguments.config().output_dir)
+    if not store.absent:
+        from orchestrator.store.tracking import Tracker
 
-        sweeps = Tracker(store, create=False).sweeps(side_sweeps=True)
+        sweeps = Tracker(store, create=False).all_sweeps()
     if arguments.format == "json":
-        print_json(sweeps)
+        show_json(sweep_rows(sweeps))
     else:
-        print_table({name: name for name in ("id", "name", "started", "status", "cells")}, sweeps)
+        show_table(
+            {
+                "id": [sweep.id for sweep in sweeps],
+                "name": [sweep.name for sweep in sweeps],
+                "started": [sweep.started for sweep in sweeps],
+                "status": [sweep.status for sweep in sweeps],
+                "cells": [sweep.cells for sweep in sweeps],
+            }
+        )
     return 0

@@ -7,9 +7,11 @@ import signal
 import sys
 from importlib import import_module
 
-from orchestrator.errors import EXIT_INTERRUPTED, EXIT_USAGE, Stopped, UsageError, one_line, unknown
-from orchestrator.redaction import Redactor
-from orchestrator.results.store import PRIVATE_MLFLOW
+from orchestrator.errors import EXIT_INTERRUPTED, EXIT_USAGE, Stopped, UsageError, unknown
+from orchestrator.known_secrets import remember_secrets
+from orchestrator.store.location import PRIVATE_MLFLOW
+from orchestrator.terminal import say
+from orchestrator.text import one_line
 
 VERBS = (
     "plan",
@@ -38,6 +40,7 @@ def run() -> None:
 
 def main(argv: list[str]) -> int:
     _set_up_process()
+    remember_secrets(*argv)
     try:
         verb = "run"
         if argv and not argv[0].startswith(("-", "~")) and "=" not in argv[0]:
@@ -46,7 +49,7 @@ def main(argv: list[str]) -> int:
                 raise unknown("verb", verb, VERBS, f", or run a sweep with +sweep={verb}")
         return int(import_module(f"orchestrator.cli.{verb}").main(argv))
     except (UsageError, Stopped) as error:
-        print(f"error: {Redactor(argv).text(one_line(error))}", file=sys.stderr)
+        say(f"error: {one_line(error)}")
         return EXIT_USAGE
     except KeyboardInterrupt:
         return EXIT_INTERRUPTED

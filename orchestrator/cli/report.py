@@ -1,11 +1,11 @@
 """Write a sweep's report as one HTML file."""
 
-import sys
 from pathlib import Path
 
 from orchestrator.cli.arguments import Parser
 from orchestrator.errors import UsageError
-from orchestrator.results.store import existing_store
+from orchestrator.store.location import existing_store
+from orchestrator.terminal import say, show
 
 
 def main(argv: list[str]) -> int:
@@ -26,21 +26,20 @@ def main(argv: list[str]) -> int:
     from orchestrator.report.contents import gather
     from orchestrator.report.page import page
     from orchestrator.report.speed_charts import hourly_cost
-    from orchestrator.results.tracking import Tracker
+    from orchestrator.store.tracking import Tracker
 
     where = {key: value for key, _, value in (given.partition("=") for given in arguments.where)}
     contents = gather(Tracker(store, create=False), arguments.sweep, config, where)
-    if config.gpu_hour_price and not any(hourly_cost(contents, row) for row in contents.measured):
-        print(
+    if config.gpu_hour_price and not any(hourly_cost(contents, result) for result in contents.measured):
+        say(
             "No cost is shown. It needs cells that ran on GPUs and, for several types, "
-            "gpu_hour_price={h100:2.5,l4:0.5}.",
-            file=sys.stderr,
+            "gpu_hour_price={h100:2.5,l4:0.5}."
         )
-    output = (arguments.output or Path(f"report-{contents.sweep['id']}.html")).expanduser()
+    output = (arguments.output or Path(f"report-{contents.sweep.id}.html")).expanduser()
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
         output.write_text(page(contents), encoding="utf-8")
     except OSError as error:
         raise UsageError(f"cannot write the report: {error}; choose another --output") from None
-    print(output)
+    show(str(output))
     return 0

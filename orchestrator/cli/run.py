@@ -21,6 +21,7 @@ Each verb has a --help of its own.
 
 from orchestrator.cli.arguments import Parser
 from orchestrator.errors import UsageError
+from orchestrator.terminal import show
 
 _GROUPS = ("sweep", "model", "backend", "compression", "workload")
 _HYDRA_SWITCHES = ("--hydra-help", "--resolve", "--version")
@@ -41,24 +42,24 @@ def main(argv: list[str]) -> int:
             "the grid does the job of --multirun: list the values, as in grid.input_len=[1024,8192]"
         )
     if arguments.help:  # Hydra's own takes a second to list the groups
-        print(__doc__)
+        show(__doc__)
         for group in _GROUPS:
-            print(f"{group}: {', '.join(sorted(arguments.catalog.files(group)))}")
+            show(f"{group}: {', '.join(sorted(arguments.catalog.files(group)))}")
         return 0
 
     # Each import is as late as it can be, so that --help and mistakes are answered at once.
-    from orchestrator.config.compose import show
+    from orchestrator.config.compose import answer_hydra_flags
 
     if arguments.hydra:
-        show(arguments.hydra, arguments.overrides, arguments.catalog)
+        answer_hydra_flags(arguments.hydra, arguments.overrides, arguments.catalog)
         return 0
 
-    from orchestrator.cli.planning import plan_for, refuse_unrunnable
+    from orchestrator.workflows.planning import plan_for, refuse_unrunnable
 
     plan = plan_for(arguments.overrides, arguments.catalog)
     refuse_unrunnable(plan)
 
     from orchestrator.cli.ending import print_ending
-    from orchestrator.cli.sweep import run_sweep
+    from orchestrator.workflows.sweep import run_sweep
 
     return print_ending(run_sweep(plan, arguments.overrides, arguments.catalog))

@@ -1,6 +1,7 @@
 """Open the MLflow UI on the results."""
 
 import os
+import re
 import socket
 import sys
 import webbrowser
@@ -8,8 +9,8 @@ import webbrowser
 from orchestrator.cli.arguments import Parser
 from orchestrator.errors import UsageError
 from orchestrator.load.target import Target
-from orchestrator.redaction import Redactor
-from orchestrator.results.store import CLASSIC_UI, EXPERIMENT, PRIVATE_MLFLOW, VIEW, VIEW_TAG, existing_store
+from orchestrator.store.location import CLASSIC_UI, EXPERIMENT, PRIVATE_MLFLOW, VIEW, VIEW_TAG, existing_store
+from orchestrator.terminal import show
 from orchestrator.worker.process import GuardedProcess
 
 
@@ -19,7 +20,7 @@ def main(argv: list[str]) -> int:
     arguments = parser.parse(argv)
     store = existing_store(arguments.config().output_dir)
     if store.uri.startswith("http"):
-        _open(Redactor().text(store.uri))
+        _open(store.uri)
         return 0
     try:
         socket.create_server(("127.0.0.1", arguments.port)).close()
@@ -36,7 +37,7 @@ def main(argv: list[str]) -> int:
             if _answers(target):
                 _open(target.url + _first_page(target))
                 server.wait(None)
-        raise UsageError(f"the MLflow server {server.obituary()}")
+        raise UsageError(f"the MLflow server {server.how_it_ended()}")
 
 
 def _first_page(target: Target) -> str:
@@ -46,9 +47,8 @@ def _first_page(target: Target) -> str:
     if not found:
         return ""
     has_view = any(tag["key"] == VIEW_TAG for tag in found.get("tags", ()))
-    return (
-        f"/#/experiments/{found['experiment_id']}/runs?{CLASSIC_UI}" + f"&viewStateShareKey={VIEW}" * has_view
-    )
+    page = f"/#/experiments/{found['experiment_id']}/runs?{CLASSIC_UI}"
+    return f"{page}&viewStateShareKey={VIEW}" if has_view else page
 
 
 def _answers(target: Target) -> bool:
@@ -59,6 +59,6 @@ def _answers(target: Target) -> bool:
 
 
 def _open(url: str) -> None:
-    print(url, flush=True)
+    show(url)
     if os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY") or os.environ.get("BROWSER"):
-        webbrowser.open(url)
+        webbrowser.open(re.sub(r"//[^/]*@", "//", url))  # its arguments are public, so without credentials

@@ -9,10 +9,12 @@ from msgspec import Struct
 
 from orchestrator.checks.node import check_node
 from orchestrator.checks.records import Assignment, Check, problems_by_group
-from orchestrator.config.schema import Config
-from orchestrator.errors import LaunchError
-from orchestrator.plan.records import Launch, Setup
-from orchestrator.results.records import Event, Occupied
+from orchestrator.cluster.node_gate import leaving_the_node
+from orchestrator.known_secrets import remember_backend_secrets, remember_secrets
+from orchestrator.records.config import Config
+from orchestrator.records.failure import LaunchError
+from orchestrator.records.measurement import Event, Occupied
+from orchestrator.records.plan import Launch, Setup
 from orchestrator.worker.claims import DeviceClaim
 from orchestrator.worker.environments import prune_engines
 from orchestrator.worker.gpus import Card, visible_gpus
@@ -32,6 +34,7 @@ class Context(Struct, frozen=True):
 
     def enter(self) -> None:
         restore_environment({**self.users_variables, "HF_HUB_DISABLE_TELEMETRY": "1"})
+        remember_secrets(self.config)
 
 
 def restore_environment(variables: Mapping[str, str | None]) -> None:
@@ -49,7 +52,9 @@ def survey() -> tuple[list[Card], str]:
 
 def check_on_node(context: Context, assignments: list[Assignment], asks_index: bool) -> list[Check]:
     context.enter()
-    return check_node(assignments, context.config, asks_index)
+    for assignment in assignments:
+        remember_backend_secrets(assignment.launch.setup.backend)
+    return leaving_the_node(check_node(assignments, context.config, asks_index))
 
 
 def prepare_node(context: Context, assignments: list[Assignment]) -> dict[int, str]:
@@ -63,7 +68,7 @@ def prepare_node(context: Context, assignments: list[Assignment]) -> dict[int, s
         except (LaunchError, OSError) as error:
             problems[launch.group] = str(error)
     prune_engines(context.config.prune, context.config.cache_path)
-    return problems
+    return leaving_the_node(problems)
 
 
 class Worker:
@@ -75,15 +80,19 @@ class Worker:
         self._withdrawn: dict[int, set[int]] = defaultdict(set)
 
     def run(self, job: int, launch: Launch, device: str | None) -> Iterator[Event]:
-        if problem := self._wait_for_devices(launch.setup, device, SETTLE_S):
+        problem = self._wait_for_devices(launch.setup, device, SETTLE_S)
+        if problem:
             yield Occupied(problem)
             self._wait_for_devices(launch.setup, device, float("inf"))
             return
         context = self._context
         context.enter()  # some releases of Ray set their thread limit again for each call
-        yield from LaunchRun(
+        remember_backend_secrets(launch.setup.backend)
+        launch_run = LaunchRun(
             launch, device, self._withdrawn[job], context.config, context.sweep_id, context.cwd
-        ).run()
+        )
+        for event in launch_run.run():
+            yield leaving_the_node(event)
 
     def withdraw(self, job: int, cells: set[int]) -> None:
         """Called while `run` runs."""
@@ -91,6 +100,8 @@ class Worker:
 
     def _wait_for_devices(self, setup: Setup, device: str | None, limit_s: float) -> str | None:
         deadline_s = time.monotonic() + limit_s
-        while (problem := self._claim.why_refused(setup, device)) and time.monotonic() < deadline_s:
+        while True:
+            problem = self._claim.why_refused(setup, device)
+            if not problem or time.monotonic() >= deadline_s:
+                return problem
             time.sleep(CLAIM_POLL_S)
-        return problem

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
-from orchestrator.plan.records import Launch, Setup
+from orchestrator.records.plan import Launch, Setup, device_request
 from orchestrator.worker.gpus import Card
 
 
@@ -20,32 +20,30 @@ class Node(Struct, frozen=True):
     cards: tuple[Card, ...] = ()
 
 
-def ask_of(gpus: int, gpu_type: str | None) -> str:
-    return (gpu_type or "any gpu") if gpus else "cpu"
-
-
 class Devices:
-    """Any two cells of a sweep may be compared, so all that ask for the same thing get the same card."""
+    """Any two cells of a sweep may be compared, so all that request the same get the same card."""
 
     def __init__(self, chosen: dict[str, str], preferred: dict[str, str]) -> None:
-        """Both map an ask to a device: that of this sweep's results so far, and that of the last sweep."""
+        """By device request: the device of this sweep's results so far, and that of the last sweep."""
         self._chosen, self._preferred = dict(chosen), preferred
 
     def choose(self, work: Iterable[Launch], nodes: Sequence[Node]) -> None:
-        """Of the devices that can hold an ask's widest launch, the last sweep's, or else the commonest."""
-        setups = sorted((w.setup for w in work if not w.setup.backend.url), key=lambda setup: setup.gpus)
-        for ask, widest in {_ask(setup): setup for setup in setups}.items():
-            if ask not in self._chosen:
-                offered = Counter[str]()
-                for node in nodes:
-                    offered.update(dict.fromkeys(_offers(node, widest), node.gpus if widest.gpus else 1))
-                if offered:
-                    self._chosen[ask] = max(
-                        offered, key=lambda d: (d == self._preferred.get(ask), offered[d], d)
-                    )
+        """Of the devices that can hold a request's widest launch, the last sweep's, or else the commonest."""
+        setups = [launch.setup for launch in work if not launch.setup.backend.url]
+        widest = {_request(setup): setup for setup in sorted(setups, key=lambda setup: setup.gpus)}
+        for request in widest.keys() - self._chosen.keys():
+            offered = Counter[str]()
+            for node in nodes:
+                for device in _offers(node, widest[request]):
+                    offered[device] += node.gpus if widest[request].gpus else 1
+            preferred = self._preferred.get(request)
+            if preferred and preferred in offered:
+                self._chosen[request] = preferred
+            elif offered:
+                self._chosen[request] = max(sorted(offered, reverse=True), key=offered.__getitem__)
 
     def of(self, setup: Setup) -> str | None:
-        return None if setup.backend.url else self._chosen.get(_ask(setup))
+        return None if setup.backend.url else self._chosen.get(_request(setup))
 
     def can_hold(self, node: Node, setup: Setup) -> bool:
         return bool(setup.backend.url) or self.of(setup) in _offers(node, setup)
@@ -56,7 +54,8 @@ class Devices:
             return "the cluster has no node with cores"
         if setup.backend.url or any(self.can_hold(n, setup) if device else _offers(n, setup) for n in nodes):
             return None
-        if setup.gpus > (most := max(node.gpus for node in nodes)):
+        most = max(node.gpus for node in nodes)
+        if setup.gpus > most:
             found = f"the largest node has {most}" if most else "Ray has no GPU"
             return f"{launch.name} needs {setup.gpus} GPU(s) on one node, but {found}"
         kinds = {
@@ -68,8 +67,8 @@ class Devices:
         )
 
 
-def _ask(setup: Setup) -> str:
-    return ask_of(setup.gpus, setup.gpu_type)
+def _request(setup: Setup) -> str:
+    return device_request(setup.gpus, setup.gpu_type)
 
 
 def _offers(node: Node, setup: Setup) -> Sequence[str]:

@@ -12,10 +12,9 @@ from orchestrator.checks.node import check_node
 from orchestrator.checks.records import Assignment, Check, merged, problems_by_group
 from orchestrator.cluster.devices import Devices, Node
 from orchestrator.cluster.pool import Pool, open_pool
-from orchestrator.config.schema import Config
 from orchestrator.errors import UsageError
-from orchestrator.plan.records import Launch
-from orchestrator.redaction import Redactor
+from orchestrator.records.config import Config
+from orchestrator.records.plan import Launch
 from orchestrator.worker.gpus import visible_gpus
 from orchestrator.worker.provenance import cpu_name
 
@@ -60,16 +59,15 @@ class Inspection(Struct, frozen=True):
 
 
 @contextmanager
-def checked_pool(
-    work: Sequence[Launch], config: Config, sweep_id: str, devices: Devices, redactor: Redactor
-) -> Iterator[Pool]:
+def checked_pool(work: Sequence[Launch], config: Config, sweep_id: str, devices: Devices) -> Iterator[Pool]:
     """Raises UsageError, before anything is downloaded, if a launch can run nowhere."""
 
     def refuse_obstacles(machines: Machines) -> None:
-        if obstacles := inspect(work, machines, devices, asks_index=False).obstacles:
+        obstacles = inspect(work, machines, devices, asks_index=False).obstacles
+        if obstacles:
             shown = ". ".join(obstacles[:SHOWN_OBSTACLES])
             advice = "`check` lists all, and skip_checks turns off one that is mistaken"
-            raise UsageError(redactor.text(f"{shown}. With the same arguments, {advice}"))
+            raise UsageError(f"{shown}. With the same arguments, {advice}")
 
     if config.ray.embedded:
         refuse_obstacles(ThisMachine(config))
@@ -96,7 +94,7 @@ def inspect(work: Iterable[Launch], machines: Machines, devices: Devices, asks_i
     checks += [(node.name, check) for node, found in answers.items() for check in found]
 
     problems = {node: problems_by_group(found) for node, found in answers.items()}
-    homeless = {
+    without_a_node = {
         group
         for group, held_by in holders.items()
         if (held_by or not machines.can_grow) and all(group in problems.get(node, ()) for node in held_by)
@@ -104,7 +102,7 @@ def inspect(work: Iterable[Launch], machines: Machines, devices: Devices, asks_i
     obstacles = [
         str(check) if len(nodes) == 1 or name == WHOLE_CLUSTER else f"on {name}: {check}"
         for name, check in checks
-        if check.remedy and homeless.intersection(check.groups)
+        if check.remedy and without_a_node.intersection(check.groups)
     ]
     return Inspection(checks, obstacles)
 

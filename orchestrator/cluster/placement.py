@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from msgspec import Struct
 
 from orchestrator.cluster.devices import Devices, Node
-from orchestrator.plan.records import Launch, Plan
+from orchestrator.records.plan import Launch, Plan
 
 
 class Slot(Struct, frozen=True):
@@ -36,7 +36,7 @@ class Placer:
         self._held: dict[str, list[int]] = defaultdict(list)
         self._others = others_gpus
         self._kept_for: dict[str, int] = {}  # node -> the GPUs of a launch that waits for it
-        self._exclusive: set[object] = set()  # turns and endpoints under way
+        self._exclusive: set[object] = set()  # the worker keys and the endpoints that are in use
 
     def take(self, launch: Launch | None, slot: Slot) -> None:
         """Without a launch, the slot is merely out of use."""
@@ -56,7 +56,8 @@ class Placer:
                 continue
             holders = [node for node in self._nodes if self._devices.can_hold(node, setup)]
             fit = [node for node in holders if (node.id, launch.group) not in self._unfit]
-            if with_room := [node for node in fit if self._has_room(node, setup.gpus)]:
+            with_room = [node for node in fit if self._has_room(node, setup.gpus)]
+            if with_room:
                 # The fullest, which leaves whole nodes for wide launches.
                 node = min(with_room, key=lambda n: self._free_gpus[n.id])
                 cores = cores_for(node, setup.gpus, self._plan.config.ray.cores_per_gpu)
@@ -76,7 +77,7 @@ class Placer:
         return +idle
 
     def _needs_alone(self, launch: Launch) -> set[object]:
-        return set(filter(None, [self._plan.turn(launch), launch.setup.backend.url]))
+        return set(filter(None, [self._plan.worker_key(launch), launch.setup.backend.url]))
 
     def _has_room(self, node: Node, gpus: int) -> bool:
         if not gpus:

@@ -27,9 +27,10 @@ from orchestrator.cluster.devices import Node
 from orchestrator.cluster.job import Ended, Job
 from orchestrator.cluster.placement import Slot, cores_for
 from orchestrator.cluster.private_ray import GPUS_VISIBLE, LOOPBACK_ONLY, NORMAL_PRIORITY, QUIET, private_head
-from orchestrator.config.schema import Config
-from orchestrator.errors import UsageError, one_line
-from orchestrator.results.records import Event
+from orchestrator.errors import UsageError
+from orchestrator.records.config import Config
+from orchestrator.records.measurement import Event
+from orchestrator.text import one_line
 from orchestrator.worker.gpus import visible_gpus
 
 OBJECT_STORE_BYTES = 2**29  # Ray's default is 30% of the memory, and only results pass through it

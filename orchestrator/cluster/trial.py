@@ -15,18 +15,17 @@ from orchestrator.cluster.pool import Pool
 from orchestrator.cluster.progress import Progress
 from orchestrator.plan.estimates import Estimates
 from orchestrator.plan.grid import only_cells
-from orchestrator.plan.records import Plan
-from orchestrator.results.fields import redactor_for
-from orchestrator.results.journal import Journal
-from orchestrator.results.ledger import Ledger
+from orchestrator.records.plan import Plan
+from orchestrator.store.journal import Journal
+from orchestrator.store.ledger import Ledger
 from orchestrator.text import counted
 
 
 def try_launches(plan: Plan, pool: Pool, devices: Devices) -> Iterator[Check]:
-    trial, redactor = _as_trial(plan), redactor_for(plan)
-    with tempfile.TemporaryDirectory() as folder, Progress(trial, redactor) as progress:
+    trial = _as_trial(plan)
+    with tempfile.TemporaryDirectory() as folder, Progress(trial) as progress:
         journal = Journal(Path(folder))
-        ledger = Ledger(trial, journal, redactor)
+        ledger = Ledger(trial, journal)
         ledger.publish_to(lambda *_: None)
         deadline_s = time.monotonic() + (plan.config.timeouts.sweep_s or math.inf)
         Driver(trial, ledger, pool, devices, Estimates(trial), progress).run(deadline_s)
@@ -50,9 +49,9 @@ def _as_trial(plan: Plan) -> Plan:
     plan = only_cells(plan, {group.cells[0].index for group in plan.groups}, "not part of the trial")
     return replace(
         plan,
-        cells=tuple(replace(cell, looks=1) for cell in plan.cells),
-        groups=tuple(replace(group, is_trial=True, has_rival=False) for group in plan.groups),
+        cells=tuple(replace(cell, interim_checks=1) for cell in plan.cells),
+        groups=tuple(replace(group, is_trial=True, is_compared=False) for group in plan.groups),
         repeats=1,
         pairs=(),
-        looks=1,
+        interim_checks=1,
     )

@@ -5,10 +5,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from orchestrator.compression.base import Method
-from orchestrator.config.schema import BackendConfig, Positive
-from orchestrator.plan.kv_layout import Layout
-from orchestrator.plan.shape import Model
+from orchestrator.records.config import BackendConfig, Positive
+from orchestrator.records.layout import Layout
+from orchestrator.records.method import Method
+from orchestrator.records.model import Model
 
 
 class Dtype(Method, frozen=True, kw_only=True):

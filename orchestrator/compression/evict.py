@@ -5,8 +5,8 @@ from typing import Any, ClassVar, Self
 
 from msgspec.structs import replace
 
-from orchestrator.compression.base import Method
-from orchestrator.plan.shape import Model
+from orchestrator.records.method import Method
+from orchestrator.records.model import Model
 
 BLOCK_TOKENS = 16
 
@@ -24,8 +24,8 @@ class Evict(Method, frozen=True, kw_only=True):
             raise ValueError
         return replace(self, rate=float(text))
 
-    def for_rate(self, rate: float) -> str | None:
-        return f"{rate:g}"
+    def at_rate(self, rate: float) -> Self | None:
+        return replace(self, rate=rate)
 
     def offered_by(self, backend_kind: str) -> bool:
         return backend_kind == "kvcompress"

@@ -5,11 +5,11 @@ from typing import ClassVar, Self
 
 from msgspec.structs import replace
 
-from orchestrator.compression.base import Method
-from orchestrator.config.schema import BackendConfig
-from orchestrator.plan import shape
-from orchestrator.plan.kv_layout import Layout
-from orchestrator.plan.shape import Model
+from orchestrator.config import shape
+from orchestrator.records.config import BackendConfig
+from orchestrator.records.layout import Layout
+from orchestrator.records.method import Method
+from orchestrator.records.model import Model
 
 VLLM_LATENT_SIZES = (320, 512, 576)
 _KEPT = ("hidden_size", "intermediate_size", "num_attention_heads", "num_hidden_layers", "vocab_size")

@@ -1,5 +1,5 @@
 """No compression."""
 
-from orchestrator.compression.base import Method
+from orchestrator.records.method import Method
 
 METHOD = Method

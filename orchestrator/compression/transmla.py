@@ -5,11 +5,12 @@ from typing import ClassVar, Self
 
 from msgspec.structs import replace
 
-from orchestrator.compression.base import Method
-from orchestrator.config.schema import BackendConfig
+from orchestrator.config.shape import text_shape
 from orchestrator.errors import UsageError
-from orchestrator.plan.kv_layout import Layout
-from orchestrator.plan.shape import TRANSMLA_IMPORT, Model, text_shape
+from orchestrator.records.config import BackendConfig
+from orchestrator.records.layout import Layout
+from orchestrator.records.method import Method
+from orchestrator.records.model import TRANSMLA_IMPORT, Model
 
 _UNCHANGED = ("hidden_size", "num_hidden_layers", "num_attention_heads", "vocab_size")
 
@@ -32,7 +33,8 @@ class TransMla(Method, frozen=True, kw_only=True):
         self, model: Model, layout: Layout | None, backend: BackendConfig, on_gpu: bool
     ) -> str | None:
         source, converted = text_shape(model.config), self.served_model(model).config
-        if differing := [key for key in _UNCHANGED if source.get(key) != converted.get(key)]:
+        differing = [key for key in _UNCHANGED if source.get(key) != converted.get(key)]
+        if differing:
             return f"the checkpoint was not converted from {model.name}: its {differing[0]} differs"
         if "auto_map" in converted and not backend.args.get("trust_remote_code"):
             return (

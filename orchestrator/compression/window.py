@@ -5,10 +5,10 @@ from typing import Any, ClassVar, Self
 
 from msgspec.structs import replace
 
-from orchestrator.compression.base import Method
-from orchestrator.config.schema import BackendConfig
-from orchestrator.plan.kv_layout import Layout
-from orchestrator.plan.shape import Model
+from orchestrator.records.config import BackendConfig
+from orchestrator.records.layout import Layout
+from orchestrator.records.method import Method
+from orchestrator.records.model import Model
 
 
 class Window(Method, frozen=True, kw_only=True):

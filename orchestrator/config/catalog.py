@@ -8,7 +8,8 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from orchestrator.errors import UsageError, one_line
+from orchestrator.errors import UsageError
+from orchestrator.text import one_line
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # The wheel carries conf/ inside the package; a checkout has it alongside.

@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from orchestrator.config.schema import Section
 from orchestrator.errors import UsageError, unknown
+from orchestrator.records.config import Section
 
 S = TypeVar("S", bound=Section)
 

@@ -1,7 +1,7 @@
 """Composes a sweep's config from conf/ and the command line. The only module that imports Hydra."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,8 +17,11 @@ from omegaconf.errors import OmegaConfBaseException
 
 from orchestrator.config.catalog import SHIPPED, Catalog
 from orchestrator.config.check import checked
-from orchestrator.config.schema import ENGINE_AXES, Config
-from orchestrator.errors import UsageError, one_line, unknown
+from orchestrator.errors import UsageError, unknown
+from orchestrator.known_secrets import remember_secrets
+from orchestrator.records.config import ENGINE_AXES, Config
+from orchestrator.records.result import BACKEND, FIELDS, CellResult
+from orchestrator.text import one_line
 
 PRIMARY = "orchestrator"
 
@@ -36,11 +39,13 @@ class UserConfigsFirst(SearchPathPlugin):
 def compose(overrides: Sequence[str], catalog: Catalog) -> Config:
     with _hydra(catalog), hydra.initialize_config_dir(str(SHIPPED), version_base="1.3"):
         composed = hydra.compose(PRIMARY, [_for_hydra(argument, catalog) for argument in overrides])
-        return checked(OmegaConf.to_container(composed, resolve=True, throw_on_missing=True), Config)
+        config = checked(OmegaConf.to_container(composed, resolve=True, throw_on_missing=True), Config)
+    remember_secrets(config)
+    return config
 
 
-def show(flags: Sequence[str], overrides: Sequence[str], catalog: Catalog) -> None:
-    """Answers Hydra's own flags, such as --cfg job."""
+def answer_hydra_flags(flags: Sequence[str], overrides: Sequence[str], catalog: Catalog) -> None:
+    """Such as --cfg job."""
 
     def run_nothing(_: Any) -> None:
         raise UsageError(f"{' '.join(flags)} does not apply to a sweep; see --help")
@@ -65,12 +70,20 @@ def override(key: str, value: Any) -> str:
     return f"{key}={written(value)}"
 
 
-def narrowed_to(config: Config, rows: Sequence[dict[str, Any]]) -> list[str]:
+def narrowed_to(config: Config, results: Sequence[CellResult]) -> list[str]:
     """Overrides that leave the smallest grid with these cells in it, on whichever backend."""
-    axes = [axis for axis, values in config.grid.items() if values is not None and axis != "backend"]
-    values = {axis: list({repr(row[axis]): row[axis] for row in rows}.values()) for axis in axes}
-    dummy = any(row["dummy_weights"] for row in rows)  # an MLA twin in the whole grid may have implied it
-    return [*(override(f"grid.{axis}", values[axis]) for axis in axes), override("dummy_weights", dummy)]
+    overrides = []
+    for axis, values in config.grid.items():
+        if values is not None and axis != BACKEND.name:
+            taken = [FIELDS[axis].of(result) for result in results]
+            overrides.append(override(f"grid.{axis}", distinct(taken)))
+    # An MLA twin in the whole grid may have implied dummy weights.
+    return [*overrides, override("dummy_weights", any(result.dummy_weights for result in results))]
+
+
+def distinct(values: Iterable[Any]) -> list[Any]:
+    """The values of an axis, which may be mappings, each once."""
+    return list({repr(value): value for value in values}.values())
 
 
 def names_cpu_size(overrides: Sequence[str]) -> bool:

@@ -5,12 +5,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from orchestrator.config.schema import BackendConfig
 from orchestrator.engines.builds import Build
 from orchestrator.errors import UsageError
-from orchestrator.plan.kv_layout import Layout
-from orchestrator.plan.records import Hardware, Launch, Setup
-from orchestrator.plan.shape import Model
+from orchestrator.records.config import BackendConfig
+from orchestrator.records.layout import Layout
+from orchestrator.records.model import Model
+from orchestrator.records.plan import Hardware, Launch, Setup
 
 Series = dict[str, list[tuple[dict[str, str], float]]]  # metric name -> (labels, value)
 GetJson = Callable[[str], dict[str, Any]]  # a path on the server -> its reply, empty on any failure

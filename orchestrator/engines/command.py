@@ -2,10 +2,10 @@
 
 import shlex
 
-from orchestrator.config.schema import BackendConfig
 from orchestrator.engines.base import Engine, Site
 from orchestrator.errors import UsageError
-from orchestrator.plan.records import Launch
+from orchestrator.records.config import BackendConfig
+from orchestrator.records.plan import Launch
 
 
 class Command(Engine):

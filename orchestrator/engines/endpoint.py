@@ -2,9 +2,9 @@
 
 from urllib.parse import urlsplit
 
-from orchestrator.config.schema import BackendConfig
 from orchestrator.engines.base import Engine
 from orchestrator.errors import UsageError
+from orchestrator.records.config import BackendConfig
 
 
 class Endpoint(Engine):

@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 
 from msgspec.structs import replace
 
-from orchestrator.config.schema import BackendConfig
 from orchestrator.engines.base import Engine, Series
 from orchestrator.errors import UsageError
-from orchestrator.plan.records import Hardware, Launch
+from orchestrator.records.config import BackendConfig
+from orchestrator.records.plan import Hardware, Launch
 
 _OURS = {
     "host": "engines listen on loopback",
@@ -57,7 +57,8 @@ class InstallableEngine(Engine):
         super().check(backend, where)
         for name in backend.args.keys() & _OURS.keys():
             raise UsageError(f"{where}.args.{name} is set by the orchestrator: {_OURS[name]}")
-        if argument := self.partial_server_arg(backend):
+        argument = self.partial_server_arg(backend)
+        if argument:
             raise UsageError(
                 f"{where}.args.{argument} makes the engine one part of a larger deployment, where a launch "
                 f"is one whole server on one node; {_SERVE_IT_YOURSELF}"
@@ -137,7 +138,8 @@ def declare_plugin(folder: str, group: str, module: str) -> None:
 
 def _count(backend: BackendConfig, spellings: tuple[str, ...]) -> int | None:
     for name in spellings:
-        if (value := backend.args.get(name)) is not None:
+        value = backend.args.get(name)
+        if value is not None:
             if not str(value).isdigit():
                 raise UsageError(f"the engine argument {name} must be a whole number, not '{value}'")
             return int(value)
@@ -158,11 +160,13 @@ def values(series: Series, *names: str) -> list[float]:
 
 
 def total(series: Series, *names: str) -> float | None:
-    return sum(found) if (found := values(series, *names)) else None
+    found = values(series, *names)
+    return sum(found) if found else None
 
 
 def mean(series: Series, *names: str) -> float | None:
-    return sum(found) / len(found) if (found := values(series, *names)) else None
+    found = values(series, *names)
+    return sum(found) / len(found) if found else None
 
 
 def dtype_name(name: str) -> str:

@@ -5,12 +5,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from orchestrator.config.schema import BackendConfig
+from orchestrator.config import shape
 from orchestrator.engines.base import EngineFacts, GetJson, Series, Site
 from orchestrator.engines.vllm import Vllm
-from orchestrator.plan import shape
-from orchestrator.plan.kv_layout import Layout
-from orchestrator.plan.records import Hardware, Setup
+from orchestrator.records.config import BackendConfig
+from orchestrator.records.layout import Layout
+from orchestrator.records.model import Model
+from orchestrator.records.plan import Hardware, Setup
 
 BLOCK_TOKENS = 16
 _BLOCKS = re.compile(r"# GPU blocks: (\d+)")
@@ -39,7 +40,7 @@ class KvCompress(Vllm):
     def max_sequences(self, backend: BackendConfig, gpu: Hardware) -> int | None:
         return super().max_sequences(backend, Hardware(True, gpu_memory_bytes=1))  # 256 on every GPU
 
-    def bytes_per_token(self, model: shape.Model, layout: Layout, tensor_parallel: int) -> float:
+    def bytes_per_token(self, model: Model, layout: Layout, tensor_parallel: int) -> float:
         """With the scores and indices that the fork keeps for each token and block of each head."""
         queries: int = shape.text_shape(model.config)["num_attention_heads"] // layout.layers[0].heads
         return layout.sequence_bytes(1) + _heads(layout) * (12 + 8 * queries + 21 / BLOCK_TOKENS)
@@ -58,7 +59,8 @@ class KvCompress(Vllm):
 
     def facts(self, setup: Setup, series: Series, get_json: GetJson, log: str) -> EngineFacts:
         found = super().facts(setup, series, get_json, log)
-        if not (setup.layout and (blocks := _BLOCKS.search(log))):
+        blocks = _BLOCKS.search(log)
+        if not (setup.layout and blocks):
             return replace(found, kv_capacity_tokens=None)
         return replace(found, kv_capacity_tokens=int(blocks[1]) * BLOCK_TOKENS // _heads(setup.layout))
 

@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 
 from msgspec.structs import replace
 
-from orchestrator.config.schema import BackendConfig
+from orchestrator.config import shape
 from orchestrator.engines.base import EngineFacts, EngineSample, GetJson, Series, Site
 from orchestrator.engines.builds import Build, release_of
 from orchestrator.engines.installable import InstallableEngine, declare_plugin, dtype_name, mean, total
-from orchestrator.plan import shape
-from orchestrator.plan.records import Launch, Setup
+from orchestrator.records.config import BackendConfig
+from orchestrator.records.plan import Launch, Setup
 
 _CUDA_ONLY_PACKAGES = (
     "flash-attn-4",
@@ -173,7 +173,8 @@ class Sglang(InstallableEngine):
         info = get_json("/server_info") or get_json("/get_server_info")
         phases = [info.get(f"{phase}_attention_backend") for phase in ("prefill", "decode")]
         kernels = dict.fromkeys(kernel or info.get("attention_backend") for kernel in phases)
-        dtype = allocated[1] if (allocated := _ALLOCATED_DTYPE.search(log)) else info.get("kv_cache_dtype")
+        allocated = _ALLOCATED_DTYPE.search(log)
+        dtype = allocated[1] if allocated else info.get("kv_cache_dtype")
         other_kernels = [name for name in info if name.endswith("_backend") and "attention" not in name]
         per_replica = info.get("max_total_num_tokens") or mean(series, "sglang:max_total_num_tokens")
         # Newer releases count attention's replicas apart, and then report a dp_size of 1.

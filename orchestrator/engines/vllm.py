@@ -5,12 +5,12 @@ import re
 from pathlib import Path
 from typing import Any, ClassVar
 
-from orchestrator.config.schema import BackendConfig
 from orchestrator.engines.base import EngineFacts, EngineSample, GetJson, Series, Site
 from orchestrator.engines.builds import HOPPER, Build, release_of
 from orchestrator.engines.installable import InstallableEngine, declare_plugin, dtype_name, mean, total
-from orchestrator.errors import LaunchError
-from orchestrator.plan.records import Hardware, Launch, Setup
+from orchestrator.records.config import BackendConfig
+from orchestrator.records.failure import LaunchError
+from orchestrator.records.plan import Hardware, Launch, Setup
 
 _KERNEL = re.compile(
     r"(?:cuda|rocm|cpu|xpu|selector)\.py:\d+\] Using "
@@ -186,14 +186,9 @@ class Vllm(InstallableEngine):
 
     def facts(self, setup: Setup, series: Series, get_json: GetJson, log: str) -> EngineFacts:
         caches = [labels for labels, _ in series.get("vllm:cache_config_info", [])]
-        # Never blocks x block size: that is wrong for hybrid models.
-        capacity = sum(int(size) for c in caches if (size := c.get("kv_cache_size_tokens", "")).isdigit())
-        if not capacity and (logged := _CAPACITY.search(log)):
-            capacity = int(logged[1].replace(",", "")) * max(1, len(caches))
-        if not capacity and (blocks := _V0_BLOCKS.search(log)) and caches:  # V0 has no hybrid cache
-            capacity = int(blocks[1]) * int(caches[0].get("block_size", 0))
         dtype = caches[0].get("cache_dtype") if caches else None
-        if dtype == "auto" and (model_dtype := _MODEL_DTYPE.search(log)):
+        model_dtype = _MODEL_DTYPE.search(log)
+        if dtype == "auto" and model_dtype:
             dtype = model_dtype[1]
         window = caches[0].get("sliding_window") if caches else None
         table = _TABLE_ROW.findall(log)
@@ -204,8 +199,8 @@ class Vllm(InstallableEngine):
             version=get_json("/version").get("version"),
             attention_backend="+".join(dict.fromkeys(_attention_kernels(table, log))) or None,
             kv_cache_dtype=dtype and dtype_name(dtype),
-            kv_capacity_tokens=capacity or None,
-            kv_window_tokens=window if window is None else int(window) if window.isdigit() else 0,
+            kv_capacity_tokens=_capacity_tokens(caches, log),
+            kv_window_tokens=_window_tokens(window),
             kernels={
                 file: "; ".join(dict.fromkeys(text for f, text in choices if f == file))
                 for file, _ in choices
@@ -214,6 +209,27 @@ class Vllm(InstallableEngine):
             settings=dict(_SETTING.findall(" ".join("".join(parts) for parts in _RESOLVED.findall(log))))
             | (caches[0] if caches else {}),
         )
+
+
+def _capacity_tokens(caches: list[dict[str, str]], log: str) -> int | None:
+    """Blocks times their size comes last: it is wrong for hybrid models, which V0 does not serve."""
+    sizes = [cache.get("kv_cache_size_tokens", "") for cache in caches]
+    reported = sum(int(size) for size in sizes if size.isdigit())
+    if reported:
+        return reported
+    logged = _CAPACITY.search(log)
+    if logged:
+        return int(logged[1].replace(",", "")) * max(1, len(caches))
+    blocks = _V0_BLOCKS.search(log)
+    if blocks and caches:
+        return int(blocks[1]) * int(caches[0].get("block_size", 0)) or None
+    return None
+
+
+def _window_tokens(label: str | None) -> int | None:
+    if label is None:
+        return None
+    return int(label) if label.isdigit() else 0
 
 
 def _attention_kernels(table: list[tuple[str, str, str]], log: str) -> list[str]:

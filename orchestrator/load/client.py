@@ -13,12 +13,12 @@ from time import time_ns
 import httptools
 from msgspec import Struct
 
-from orchestrator.config.schema import Timeouts
 from orchestrator.load.connection import Connection
 from orchestrator.load.reply import Reply, Request
 from orchestrator.load.target import Target
+from orchestrator.records.config import Timeouts
+from orchestrator.records.failure import Cause
 
-TIMED_OUT = "timed out"
 # A poll bounds how long the client can have been away without knowing. Slow requests can spare longer ones.
 POLL_NS, POLL_SHARE, MAX_POLL_NS = 2_000_000, 0.01, 100_000_000
 DEADLINE_CHECK_NS = 100_000_000
@@ -49,7 +49,7 @@ def run_round(
     # The kernel stamps arrivals with the wall clock, which can be set.
     if abs(_wall_clock_offset_ns() - offset_ns) > MAX_CLOCK_STEP_NS:
         for reply in finished.replies:
-            reply.fail("the system clock was set during the round")
+            reply.fail(Cause.CLOCK_SET, "the system clock was set during the round")
     return finished
 
 
@@ -96,16 +96,19 @@ class _Client:
                     self._check_deadlines()
                     if self.polled_ns - started_ns > limit_s * 1e9:
                         raise TimeoutError(f"the cell took over {self.timeouts.cell_s:g} s (timeouts.cell_s)")
+        except TimeoutError as error:
+            self._fail_the_unfinished(Cause.TIMED_OUT, f"timed out: {error}")
         except OSError as error:
-            reason = (
-                f"{TIMED_OUT}: {error}" if isinstance(error, TimeoutError) else f"cannot connect: {error}"
-            )
-            for unfinished in [*self.waiting, *(c.reply for c in self.busy.values() if c.reply)]:
-                unfinished.fail(reason)
+            self._fail_the_unfinished(Cause.UNREACHABLE, f"cannot connect: {error}")
         finally:
             for connection in list(self.connections.values()):
                 self._close(connection)
         return Round(self.replies, started_ns)
+
+    def _fail_the_unfinished(self, cause: Cause, reason: str) -> None:
+        in_flight = [connection.reply for connection in self.busy.values() if connection.reply]
+        for reply in [*self.waiting, *in_flight]:
+            reply.fail(cause, reason)
 
     def _connect_beforehand(self) -> None:
         # A blocking connect finds which of the host's addresses answers.
@@ -131,7 +134,8 @@ class _Client:
             if not (self.waiting and self.idle and len(self.busy) < self.slots):
                 wait_ns = longest_ns
                 break
-            if self.open_loop and (early_ns := self.waiting[0].due_ns - time_ns()) > 0:
+            early_ns = self.waiting[0].due_ns - time_ns() if self.open_loop else 0
+            if early_ns > 0:
                 wait_ns = min(early_ns, longest_ns)
                 break
             reply = self.waiting.popleft()
@@ -185,7 +189,8 @@ class _Client:
     def _lost(self, connection: Connection, error: Exception) -> None:
         if not connection.ready:
             raise ConnectionError(error)
-        if reply := connection.reply:
+        reply = connection.reply
+        if reply:
             # A server may close an idle connection just as we use it. That says nothing about the request.
             was_idle = connection.requests_sent > 1 or reply.sent_ns - connection.opened_ns > STALE_WITHIN_NS
             if was_idle and not connection.answered and time_ns() - reply.sent_ns < STALE_WITHIN_NS:
@@ -193,7 +198,7 @@ class _Client:
             elif isinstance(error, EOFError):
                 reply.hung_up = True
             else:
-                reply.fail(f"connection lost: {error}")
+                reply.fail(Cause.REQUEST_FAILED, f"connection lost: {error}")
             connection.keep_alive = False
             connection.read_ns = time_ns()
             self._finish(connection)

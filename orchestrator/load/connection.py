@@ -16,6 +16,7 @@ import httptools
 
 from orchestrator.load.reply import Reply
 from orchestrator.load.target import Target
+from orchestrator.records.failure import Cause
 
 SO_TIMESTAMPNS = 35  # Linux; the socket module lacks the name
 READ_BYTES = 2**16
@@ -58,10 +59,11 @@ class Connection:
     def on_writable(self) -> None:
         if self.ready:
             self._write(b"")
-        elif code := self.socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            return
+        code = self.socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
+        if code:
             raise OSError(code, os.strerror(code))
-        else:
-            self._shake_hands()
+        self._shake_hands()
 
     def on_readable(self, looked_ns: int) -> None:
         """`looked_ns` is the last time at which the client found nothing to read here."""
@@ -75,9 +77,12 @@ class Connection:
             self.read_ns = seconds * 1_000_000_000 + nanoseconds
         else:  # sandboxed kernels do not stamp
             self.read_ns = time_ns()
-        if self._tls and not (received := self._decrypt(self._tls, received)):
-            return
-        if (reply := self.reply) is None:
+        if self._tls:
+            received = self._decrypt(self._tls, received)
+            if not received:
+                return
+        reply = self.reply
+        if reply is None:
             raise EOFError("the server spoke unasked")
         self.answered = True
         before = len(reply.events_ns)
@@ -99,11 +104,12 @@ class Connection:
             self.reply.status = self._parser.get_status_code()
 
     def on_body(self, body: bytes) -> None:
-        if reply := self.reply:
+        reply = self.reply
+        if reply:
             try:
                 reply.feed(body, self.read_ns)
             except ValueError as error:
-                reply.fail(f"a malformed event: {error}")
+                reply.fail(Cause.REQUEST_FAILED, f"a malformed event: {error}")
 
     def on_message_complete(self) -> None:
         self.complete = True
@@ -120,7 +126,8 @@ class Connection:
         with suppress(BlockingIOError):
             unsent = unsent[self.socket.send(unsent) :] if unsent else unsent
         self._unsent = unsent
-        if (interest := select.EPOLLIN | (select.EPOLLOUT if unsent else 0)) != self._interest:
+        interest = select.EPOLLIN | (select.EPOLLOUT if unsent else 0)
+        if interest != self._interest:
             self._interest = interest
             self._poller.modify(self.fd, interest)
 
@@ -137,6 +144,9 @@ class Connection:
             self._shake_hands()
         plain = b""
         with suppress(ssl.SSLWantReadError, ssl.SSLZeroReturnError):
-            while self.ready and self._from_server.pending and (more := tls.read(READ_BYTES)):
+            while self.ready and self._from_server.pending:
+                more = tls.read(READ_BYTES)
+                if not more:
+                    break
                 plain += more
         return plain

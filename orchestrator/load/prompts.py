@@ -11,13 +11,13 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.compression.base import Method
-from orchestrator.config.schema import Workload
+from orchestrator.inputs.traces import BLOCK_TOKENS
 from orchestrator.load.reply import Request
 from orchestrator.load.target import Target
 from orchestrator.load.words import WORDS
-from orchestrator.plan.records import Item
-from orchestrator.plan.traces import BLOCK_TOKENS
+from orchestrator.records.config import Workload
+from orchestrator.records.method import Method
+from orchestrator.records.plan import Item
 
 # Defaults differ by engine, version and model, so none is left to them.
 SAMPLING = {

@@ -6,8 +6,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from orchestrator.errors import one_line
 from orchestrator.load.sse import EventFramer
+from orchestrator.records.failure import Cause, Failure, cause_of_status
+from orchestrator.text import one_line
 
 MAX_ERROR_CHARS = 400
 
@@ -65,7 +66,7 @@ class Reply:
         self.first_read_lag_ns = self.worst_read_lag_ns = 0
         self.usage = Usage()
         self.finish_reason: str | None = None
-        self.error: str | None = None
+        self.failure: Failure | None = None
         self.hung_up = False  # a failure, unless the stream had finished: a body may end with its connection
         self.texts: list[str] | None = [] if request.keep_text else None
         self.status = 200
@@ -83,13 +84,14 @@ class Reply:
             if event.usage:
                 self.usage = event.usage
             if event.error or event.message:
-                self.fail(f"error in the stream: {data.decode(errors='replace')}")
+                self.fail(Cause.REQUEST_FAILED, f"error in the stream: {data.decode(errors='replace')}")
             elif event.choices:
                 choice = event.choices[0]
                 if choice.finish_reason:
                     self.finish_reason = choice.finish_reason
                 text = choice.text
-                if delta := choice.delta:
+                delta = choice.delta
+                if delta:
                     text = delta.reasoning_content or delta.reasoning or delta.tool_calls or delta.content
                     if delta.role and not text:
                         continue
@@ -100,8 +102,8 @@ class Reply:
                         self.texts.append(str(text))
                     self.events_ns.append(at_ns)
 
-    def fail(self, reason: str) -> None:
-        self.error = self.error or one_line(reason, MAX_ERROR_CHARS)
+    def fail(self, cause: Cause, reason: str) -> None:
+        self.failure = self.failure or Failure(cause, one_line(reason, MAX_ERROR_CHARS))
 
     def token_times_ns(self, blanks_are_tokens: bool) -> "array[int]":
         """A token that is half a character has no text yet, but some servers send empty events as filler.
@@ -116,29 +118,28 @@ class Reply:
         blanks = set(self.blank_events)
         return array("q", (at_ns for position, at_ns in enumerate(self.events_ns) if position not in blanks))
 
-    def problem(self) -> str | None:
+    def problem(self) -> Failure | None:
         """Why this request does not count, once its stream has ended."""
-        request, usage = self.request, self.usage
         if self.status != 200:
-            return one_line(
-                f"HTTP {self.status}: {self._error_body.decode(errors='replace')}", MAX_ERROR_CHARS
-            )
-        if self.error:
-            return self.error
+            reason = f"HTTP {self.status}: {self._error_body.decode(errors='replace')}"
+            return Failure(cause_of_status(self.status), one_line(reason, MAX_ERROR_CHARS), self.status)
+        if self.failure:
+            return self.failure
+        flaw = self._flaw_of_stream()
+        return Failure(Cause.REQUEST_FAILED, flaw) if flaw else None
+
+    def _flaw_of_stream(self) -> str | None:
+        request = self.request
+        input_tokens, output_tokens = self.usage.prompt_tokens, self.usage.completion_tokens
         if self.hung_up and not self.finish_reason:
             return "connection lost: the server closed it"
         if self.finish_reason not in ("length", "stop"):
             return f"the stream ended with finish reason {self.finish_reason or 'missing'}"
-        if usage.completion_tokens is None or usage.prompt_tokens is None:
+        if output_tokens is None or input_tokens is None:
             return "the server sent no usage, so tokens cannot be counted"
-        stopped = request.may_stop_early and 0 < usage.completion_tokens < request.output_tokens
-        if usage.completion_tokens != request.output_tokens and not (
-            stopped and self.finish_reason == "stop"
-        ):
-            return f"{usage.completion_tokens} output tokens instead of {request.output_tokens}"
-        if (
-            request.input_tokens
-            and abs(usage.prompt_tokens - request.input_tokens) > request.input_slack_tokens
-        ):
-            return f"the server counted {usage.prompt_tokens} prompt tokens instead of {request.input_tokens}"
+        stopped_early = self.finish_reason == "stop" and 0 < output_tokens < request.output_tokens
+        if output_tokens != request.output_tokens and not (stopped_early and request.may_stop_early):
+            return f"{output_tokens} output tokens instead of {request.output_tokens}"
+        if request.input_tokens and abs(input_tokens - request.input_tokens) > request.input_slack_tokens:
+            return f"the server counted {input_tokens} prompt tokens instead of {request.input_tokens}"
         return None

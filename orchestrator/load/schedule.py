@@ -4,8 +4,8 @@ backend gets the same."""
 import numpy as np
 from msgspec.structs import replace
 
-from orchestrator.plan.loads import length_range
-from orchestrator.plan.records import Item, Load
+from orchestrator.records.config import length_range
+from orchestrator.records.plan import Item, Load
 
 WARMUP_S = 5.0
 

@@ -25,7 +25,7 @@ class EventFramer:
         *events, self._pending = (self._pending + received).split(b"\n\n")
         if len(self._pending) > MAX_EVENT_BYTES:
             raise ValueError(f"an event is longer than {MAX_EVENT_BYTES} bytes")
-        return [data for event in events if (data := _data(event))]
+        return [data for data in map(_data, events) if data]
 
 
 def _data(event: bytes) -> bytes:

@@ -12,6 +12,12 @@ from urllib.parse import SplitResult, quote, urlsplit
 GET_TIMEOUT_S = 10
 
 
+class StatusError(OSError):
+    def __init__(self, request: str, http_status: int) -> None:
+        super().__init__(f"{request}: HTTP {http_status}")
+        self.http_status = http_status
+
+
 @dataclass(frozen=True)
 class Target:
     url: str
@@ -73,8 +79,7 @@ class Target:
             except http.client.HTTPException as error:
                 raise OSError(f"{method} {route}: {error!r}") from None
         if response.status != 200:
-            kind = PermissionError if response.status in (401, 403) else OSError
-            raise kind(f"{method} {route}: HTTP {response.status}")
+            raise StatusError(f"{method} {route}", response.status)
         return content
 
     def get_json(self, route: str) -> dict[str, Any]:

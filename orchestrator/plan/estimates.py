@@ -2,12 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
-from orchestrator.analysis.grouping import WORKLOAD_KEYS
-from orchestrator.analysis.pairing import backend_family
-from orchestrator.plan.records import Cell, Launch, Plan
-from orchestrator.results.fields import Row, cell_params
+from orchestrator.analysis.identity import position_across_versions
+from orchestrator.analysis.planned import planned_result
+from orchestrator.records.plan import Cell, Launch, Plan
+from orchestrator.records.result import CellResult
 
 # A 7B model on a large GPU. Only their proportions matter once a cell has been timed.
 INPUT_TOKEN_S, OUTPUT_STEP_S, ROUNDS, STARTUP_S = 25e-6, 5e-3, 4, 60.0
@@ -27,24 +27,29 @@ class _Ratio:
 
 
 class Estimates:
-    def __init__(self, plan: Plan, earlier: Iterable[Row] = ()) -> None:
-        """`earlier` are the rows of earlier sweeps, oldest first."""
+    def __init__(self, plan: Plan, earlier: Iterable[CellResult] = ()) -> None:
+        """`earlier` are the cells of earlier sweeps, oldest first."""
         self._guess_s = [_guess_s(cell) for cell in plan.cells]
         self._group_of = {cell.index: group.group for group in plan.groups for cell in group.cells}
         self._cell_s: dict[int, float] = {}
         # By group, and under None for all of them.
         self._cells: dict[int | None, _Ratio] = defaultdict(_Ratio)
         self._starts: dict[int | None, _Ratio] = defaultdict(_Ratio)
-        timed = {_key(row): (row["cell_s"], row["startup_s"]) for row in earlier if row["cell_s"]}
-        for group in plan.groups if timed else ():
-            keys = {
-                c.index: _key(cell_params(c) | {"compression_method": c.method_name}) for c in group.cells
-            }
-            found = {index: timed[key] for index, key in keys.items() if key in timed}
-            for index, (cell_s, _) in found.items():
-                self.learn_cell(index, cell_s)
-            if startup_s := next((startup_s for _, startup_s in found.values() if startup_s), None):
-                self.learn_startup(group, startup_s)
+        timed = {position_across_versions(result): result for result in earlier if result.cell_s}
+        if timed:
+            for group in plan.groups:
+                self._learn_from(timed, group)
+
+    def _learn_from(self, timed: dict[Hashable, CellResult], group: Launch) -> None:
+        startups_s = []
+        for cell in group.cells:
+            before = timed.get(position_across_versions(planned_result(cell)))
+            if before and before.cell_s:
+                self.learn_cell(cell.index, before.cell_s)
+            if before and before.startup_s:
+                startups_s.append(before.startup_s)
+        if startups_s:
+            self.learn_startup(group, startups_s[0])
 
     def learn_cell(self, index: int, taken_s: float) -> None:
         self._cell_s[index] = taken_s
@@ -60,7 +65,8 @@ class Estimates:
         return bool(self._cells[None].value and self._starts[None].value)
 
     def cell_s(self, cell: Cell) -> float:
-        if known_s := self._cell_s.get(cell.index):
+        known_s = self._cell_s.get(cell.index)
+        if known_s:
             return known_s
         ratio = self._cells[self._group_of[cell.index]].value or self._cells[None].value or 1
         return ratio * self._guess_s[cell.index]
@@ -73,10 +79,6 @@ class Estimates:
 
     def launch_s(self, launch: Launch) -> float:
         return self.startup_s(launch) + self.cells_s(launch.cells)
-
-
-def _key(row: Row) -> str:
-    return repr([backend_family(row), *map(row.get, ("model", "compression_method", *WORKLOAD_KEYS))])
 
 
 def _guess_s(cell: Cell) -> float:

@@ -1,7 +1,8 @@
 """Estimates the KV cache that a model leaves on a GPU."""
 
+from orchestrator.config import shape
 from orchestrator.errors import unknown
-from orchestrator.plan import shape
+from orchestrator.records.model import Shape
 
 GIB = 2**30
 MEMORY_GIB = {
@@ -25,9 +26,7 @@ def gpu_memory_bytes(name: str) -> int:
     return int(MEMORY_GIB[name.lower()] * GIB)
 
 
-def free_for_cache_bytes(
-    config: shape.Shape, memory_bytes: int, share: float | None, gpus: int
-) -> int | None:
+def free_for_cache_bytes(config: Shape, memory_bytes: int, share: float | None, gpus: int) -> int | None:
     weights = shape.weight_bytes(config)
     if weights is None:
         return None

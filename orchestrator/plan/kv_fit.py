@@ -5,11 +5,12 @@ from statistics import fmean
 
 from msgspec.structs import replace
 
-from orchestrator.compression.base import Method
-from orchestrator.config.schema import MAX_INPUT_LEN
 from orchestrator.engines import engine_for
-from orchestrator.plan.kv_layout import Layout
-from orchestrator.plan.records import KvFit, Load, Setup
+from orchestrator.records.config import MAX_INPUT_LEN
+from orchestrator.records.layout import Layout
+from orchestrator.records.method import Method
+from orchestrator.records.plan import Load, Setup
+from orchestrator.records.result import KvFit
 
 
 def kv_fit(setup: Setup, plain: Setup, method: Method | None, load: Load) -> KvFit:

@@ -3,9 +3,9 @@
 import re
 from collections import Counter
 
-from msgspec import Struct
-
-from orchestrator.plan.shape import Shape, text_shape
+from orchestrator.config.shape import text_shape
+from orchestrator.records.layout import Layers, Layout
+from orchestrator.records.model import Shape
 
 # Settings that change what a layer keeps, in ways that are not worked out here.
 _UNKNOWN = re.compile(
@@ -15,46 +15,6 @@ _UNKNOWN = re.compile(
 _RECURRENT = re.compile(r"mamba.*|ssm_.*|linear_(attn|conv|key|num).*|state_size|attn_type_list|block_types")
 _ATTENTION_TYPES = {"full_attention": False, "attention": False, "sliding_attention": True}  # -> windowed
 _STATE_TYPES = {"linear_attention", "mamba", "conv", "mlp", "moe"}
-
-
-class Layers(Struct, frozen=True, kw_only=True):
-    """Attention layers that keep the same."""
-
-    count: int
-    heads: int
-    key_size: int
-    value_size: int  # 0 for MLA, whose one latent vector serves as both
-    head_bytes: float  # for each token
-    window: int | None = None
-
-
-class Layout(Struct, frozen=True):
-    layers: tuple[Layers, ...]
-    has_state: bool = False  # recurrent layers keep a fixed state for each sequence, which is not counted
-
-    @property
-    def is_mla(self) -> bool:
-        return not self.layers[0].value_size
-
-    @property
-    def is_uniform(self) -> bool:
-        """Whether a sequence's bytes are simply its tokens times the bytes per token."""
-        return not self.has_state and not any(layers.window for layers in self.layers)
-
-    def elements_per_layer(self, tensor_parallel: int) -> int:
-        return max(1, self.layers[0].heads // tensor_parallel) * (
-            self.layers[0].key_size + self.layers[0].value_size
-        )
-
-    def sequence_bytes(self, tokens: int, tensor_parallel: int = 1) -> float:
-        """On each GPU. With fewer KV heads than GPUs, as with MLA's one, each GPU keeps a copy."""
-        return sum(
-            layers.count
-            * max(1, layers.heads // tensor_parallel)
-            * layers.head_bytes
-            * min(tokens, layers.window or tokens)
-            for layers in self.layers
-        )
 
 
 def kv_layout(config: Shape, element_bytes: int) -> Layout | None:
@@ -97,15 +57,19 @@ def _heads(shape: Shape, nested: bool) -> tuple[int, int, int]:
 
 
 def _layer_types(shape: Shape) -> list[str]:
-    if listed := shape.get("layer_types") or shape.get("layers_block_type"):
+    listed = shape.get("layer_types") or shape.get("layers_block_type")
+    if listed:
         return list(listed)
-    if pattern := shape.get("hybrid_override_pattern"):
+    pattern = shape.get("hybrid_override_pattern")
+    if pattern:
         return ["attention" if symbol == "*" else "mamba" for symbol in pattern]
     numbers = range(shape["num_hidden_layers"])
-    if period := shape.get("full_attention_interval") or shape.get("attn_layer_period"):
+    period = shape.get("full_attention_interval") or shape.get("attn_layer_period")
+    if period:
         offset = shape.get("attn_layer_offset", period - 1)
         return ["attention" if number % period == offset else "mamba" for number in numbers]
-    if indices := shape.get("attn_layer_indices"):
+    indices = shape.get("attn_layer_indices")
+    if indices:
         return ["attention" if number in indices else "mamba" for number in numbers]
     if any(map(_RECURRENT.fullmatch, shape)):
         return []
@@ -114,7 +78,8 @@ def _layer_types(shape: Shape) -> list[str]:
     ):
         return ["attention" for _ in numbers]
     family = str(shape.get("model_type")).removesuffix("_text")
-    if period := shape.get("sliding_window_pattern") or {"gemma2": 2, "gemma3": 6}.get(family):
+    period = shape.get("sliding_window_pattern") or {"gemma2": 2, "gemma3": 6}.get(family)
+    if period:
         return ["sliding_attention" if (number + 1) % period else "attention" for number in numbers]
     return [
         "sliding_attention" if number >= shape.get("max_window_layers", 0) else "attention"

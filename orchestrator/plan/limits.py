@@ -2,12 +2,12 @@
 
 import math
 
-from orchestrator.config.schema import Quality
+from orchestrator.config import shape
 from orchestrator.engines import engine_for
-from orchestrator.plan import shape
 from orchestrator.plan.compression import Choice
 from orchestrator.plan.quality import least_context_tokens
-from orchestrator.plan.records import Cell, Load, Setup
+from orchestrator.records.config import Quality
+from orchestrator.records.plan import Cell, Load, Setup
 
 BLOCK_TOKENS = 128  # the largest usual block of a KV cache; engines hold one back
 
@@ -28,9 +28,11 @@ def why_impossible(setup: Setup, choice: Choice, load: Load) -> str | None:
     if engine.context_reserve_tokens:
         request += f" with the {engine.context_reserve_tokens} that {setup.backend.kind} reserves,"
     advice = "; leave such requests out with workload.max_input_len" if load.items else ""
-    if (limit := _context_limit(setup)) and needed > limit:
+    limit = _context_limit(setup)
+    if limit and needed > limit:
         return f"{request} is longer than the context of {limit} tokens{advice}"
-    if (limit := _cache_limit(setup)) is not None and needed > limit:
+    limit = _cache_limit(setup)
+    if limit is not None and needed > limit:
         return f"{request} does not fit the {setup.kv_capacity_tokens} tokens that kv_budget holds{advice}"
     if setup.gpu_type and not setup.gpus:
         return "this backend takes no GPU, so gpu_type does not apply"

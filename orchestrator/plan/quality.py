@@ -1,7 +1,7 @@
 """Decides which cells have their quality checked, and the context that the checks need."""
 
-from orchestrator.config.schema import Quality
-from orchestrator.plan.records import Cell, Setup
+from orchestrator.records.config import Quality
+from orchestrator.records.plan import Cell, Setup
 
 ANSWER_TOKENS = 12
 SPARE_TOKENS = 16  # the length of a question is estimated

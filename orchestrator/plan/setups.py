@@ -2,14 +2,17 @@
 
 import re
 
-from orchestrator.config.schema import BackendConfig, Config
+from orchestrator.config.shape import is_float32
 from orchestrator.engines import engine_for
 from orchestrator.errors import UsageError
-from orchestrator.plan.compression import UNCOMPRESSED, Choice
+from orchestrator.plan.compression import Choice
 from orchestrator.plan.gpu_types import MEMORY_GIB, free_for_cache_bytes, gpu_memory_bytes
-from orchestrator.plan.kv_layout import Layout, kv_layout
-from orchestrator.plan.records import Hardware, Setup
-from orchestrator.plan.shape import Model, is_float32
+from orchestrator.plan.kv_layout import kv_layout
+from orchestrator.records.config import BackendConfig, Config
+from orchestrator.records.layout import Layout
+from orchestrator.records.method import UNCOMPRESSED
+from orchestrator.records.model import Model
+from orchestrator.records.plan import Hardware, Setup
 
 MIN_BUDGET_BYTES = 2**16
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from orchestrator.plan.estimates import Estimates
-from orchestrator.plan.records import Cell, Launch
+from orchestrator.records.plan import Cell, Launch
 
 # In starts: the least work in a piece, and how much sooner the sweep must end.
 LEAST_PIECE, LEAST_GAIN = 0.5, 0.25
@@ -38,7 +38,7 @@ def split(
         end_s, position = -ends[0][0], ends[0][1]
         launch, free = backlogs[position].launch, free_at_s[backlogs[position].device]
         # Both sides of a comparison must stay on one card.
-        if launch.has_rival or not 0 < launch.setup.gpus <= len(free):
+        if launch.is_compared or not 0 < launch.setup.gpus <= len(free):
             break
         at_s = helpers_at_s[position]
         at_s.append(free[launch.setup.gpus - 1])
@@ -62,10 +62,10 @@ def _deal(backlog: Backlog, helpers_at_s: list[float], estimates: Estimates) -> 
     """Longest cell first, to whoever is free first. Returns the helpers' launches, and the last end."""
     launch = backlog.launch
     ready_s = [backlog.busy_s, *(at_s + estimates.startup_s(launch) for at_s in helpers_at_s)]
-    hands: list[list[Cell]] = [[] for _ in ready_s]
-    free_s = sorted((at_s, hand) for hand, at_s in enumerate(ready_s))
+    pieces: list[list[Cell]] = [[] for _ in ready_s]
+    free_s = sorted((at_s, piece) for piece, at_s in enumerate(ready_s))
     for cell in sorted(launch.cells, key=estimates.cell_s, reverse=True):
-        at_s, hand = free_s[0]
-        hands[hand].append(cell)
-        heapq.heapreplace(free_s, (at_s + estimates.cell_s(cell), hand))
-    return [replace(launch, cells=tuple(cells)) for cells in hands[1:]], max(free_s)[0]
+        at_s, piece = free_s[0]
+        pieces[piece].append(cell)
+        heapq.heapreplace(free_s, (at_s + estimates.cell_s(cell), piece))
+    return [replace(launch, cells=tuple(cells)) for cells in pieces[1:]], max(free_s)[0]

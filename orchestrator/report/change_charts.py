@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator
 
+from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from orchestrator.analysis.history import Series
 from orchestrator.analysis.naming import short_names
+from orchestrator.records.result import FIELDS, OUTPUT_THROUGHPUT
 from orchestrator.report.contents import Contents
 from orchestrator.report.drawing import BLUE, GREEN, GREY, RED, Chart, add_legend, panels, plain, room_for
-from orchestrator.report.verdicts import worst_first
-from orchestrator.results.fields import title_of
+from orchestrator.report.verdicts import VerdictLine, worst_first
 
 MOST_CHANGES, MOST_SERIES = 30, 6
-_LOOKS = {
+_STYLES = {
     "regressed": (RED, "v"),
     "improved": (BLUE, "^"),
     "inconclusive": (GREY, "o"),
@@ -20,81 +22,86 @@ _LOOKS = {
 
 
 def changes(contents: Contents) -> Iterator[Chart]:
-    pairs = [pair for pair in contents.compared if pair.base and pair.new]
+    names = short_names([pair.cell for pair in contents.compared], contents.stored.cells)
     found = [
-        {"name": name, "metric": j.metric, "verdict": j.verdict, "pct": (j.low_pct, j.change_pct, j.high_pct)}
-        for pair, name in zip(
-            pairs, short_names([pair.new or {} for pair in pairs], contents.stored.cells), strict=True
-        )
-        for j in pair.judgements
-        if j.change_pct is not None
+        VerdictLine(name, pair, judgement, why=[])
+        for name, pair in zip(names, contents.compared, strict=True)
+        for judgement in pair.judgements
+        if judgement.change_pct is not None
     ]
-    if not (shown := worst_first(sorted(found, key=lambda one: -abs(one["pct"][1])))[:MOST_CHANGES]):
+    if not found:
         return
-    labels = [f"{plain(one['name'])}  {plain(one['metric'])}" for one in shown]
-    verdicts = list(dict.fromkeys(one["verdict"] for one in shown))
+    found.sort(key=lambda line: -abs(line.judgement.change_pct or 0))
+    shown = worst_first(found)[:MOST_CHANGES]
+    labels = [f"{plain(line.cell_name)}  {plain(line.judgement.metric)}" for line in shown]
+    verdicts = list(dict.fromkeys(line.judgement.verdict for line in shown))
+
     figure, (axes,) = panels(1, 0.21 * len(shown) + 0.2, room_for(labels), legend=verdicts)
-    for y, one in enumerate(shown):
-        (low, change, high), (colour, marker) = one["pct"], _LOOKS[one["verdict"]]
-        axes.plot([low, change, high], [y] * 3, color=colour, marker=marker, markevery=[1], markersize=6)
+    for y, line in enumerate(shown):
+        judgement = line.judgement
+        colour, marker = _STYLES[judgement.verdict]
+        xs = [judgement.low_pct or 0, judgement.change_pct or 0, judgement.high_pct or 0]
+        axes.plot(xs, [y, y, y], color=colour, marker=marker, markevery=[1], markersize=6)
     axes.axvline(0, color="black", linewidth=0.8)
     axes.set_yticks(range(len(shown)), labels)
     axes.set(xlabel="Change against the base, %", ylim=(len(shown) - 0.4, -0.6))
-    add_legend(figure, [Line2D([], [], color=_LOOKS[v][0], marker=_LOOKS[v][1]) for v in verdicts], verdicts)
+    styles = [_STYLES[verdict] for verdict in verdicts]
+    add_legend(figure, [Line2D([], [], color=colour, marker=marker) for colour, marker in styles], verdicts)
     caption = f"{contents.compared_with}. Each line is the interval behind the verdict."
-    caption += f" These are the worst {len(shown)} of {len(found):,}." * (len(found) > len(shown))
+    if len(found) > len(shown):
+        caption += f" These are the worst {len(shown)} of {len(found):,}."
     yield Chart("What changed", figure, caption)
 
 
 def history(contents: Contents) -> Iterator[Chart]:
-    series = sorted(
-        contents.history,
-        key=lambda one: (not one["regressed"], not one["changes"], one["metric"] != "output_throughput"),
-    )
+    def is_throughput(series: Series) -> bool:
+        return series.metric == OUTPUT_THROUGHPUT.name
+
     # With two sweeps, the chart of changes says it all.
-    if not (
-        shown := [
-            one
-            for one in series
-            if len(one["points"]) > 2 and (one["changes"] or one["metric"] == "output_throughput")
-        ][:MOST_SERIES]
-    ):
+    telling = [
+        series
+        for series in contents.history
+        if len(series.runs) > 2 and (series.changes or is_throughput(series))
+    ]
+    telling.sort(key=lambda series: (not series.has_regressed, not series.changes, not is_throughput(series)))
+    shown = telling[:MOST_SERIES]
+    if not shown:
         return
+    names = short_names(
+        [series.newest.result for series in shown], [series.newest.result for series in contents.history]
+    )
     figure, all_axes = panels(len(shown), 1.7)
-    for axes, one, name in zip(all_axes, shown, short_names(shown, contents.history), strict=True):
-        points = one["points"]
-        ids, values = [point["sweep"] for point in points], [point["value"] for point in points]
-        axes.plot(values, color=GREY, marker="o")
-        for change in one["changes"]:
-            first, last = ids.index(change["first_sweep"]), ids.index(change["last_sweep"])
-            colour = GREY if change["accepted"] else _LOOKS[change["verdict"]][0]
-            axes.axvspan(
-                first - 0.55,
-                last - 0.45 if change["kind"] == "step" else last,
-                color=colour,
-                alpha=0.4,
-                linewidth=0,
-            )
-            text = f"{change['kind']} {change['change_pct']:+.0f}%"
-            axes.annotate(
-                text,
-                (first - 0.6, 0.05),
-                xycoords=("data", "axes fraction"),
-                ha="right" if first > len(ids) / 2 else "left",
-                color=colour,
-            )
-        ticks = sorted({0, len(ids) // 2, len(ids) - 1})
-        axes.set_xticks(ticks, [points[n]["started"][5:16].replace("T", " ") for n in ticks], fontsize=8)
-        axes.set(
-            title=plain(name),
-            ylabel=title_of(one["metric"]),
-            xlabel="Sweep, by its start",
-            ylim=(0, 1.1 * max(values)),
-        )
-        axes.yaxis.label.set_fontsize(8)
+    for axes, series, name in zip(all_axes, shown, names, strict=True):
+        _draw_series(axes, series, name)
     yield Chart(
         "History",
         figure,
-        f"{len(shown)} of {len(series):,} series over the recent sweeps of this name, those that "
-        f"changed first. A band marks a step or a drift.",
+        f"{len(shown)} of {len(contents.history):,} series over the recent sweeps of this name, those that "
+        "changed first. A band marks a step or a drift.",
     )
+
+
+def _draw_series(axes: Axes, series: Series, name: str) -> None:
+    sweeps = [run.sweep for run in series.runs]
+    axes.plot(series.values, color=GREY, marker="o")
+    for change in series.changes:
+        first, last = sweeps.index(change.first.sweep), sweeps.index(change.last.sweep)
+        colour = GREY if change.is_accepted else _STYLES[change.verdict][0]
+        band_end = last - 0.45 if change.kind == "step" else last
+        axes.axvspan(first - 0.55, band_end, color=colour, alpha=0.4, linewidth=0)
+        axes.annotate(
+            f"{change.kind} {change.change_pct:+.0f}%",
+            (first - 0.6, 0.05),
+            xycoords=("data", "axes fraction"),
+            ha="right" if first > len(sweeps) / 2 else "left",
+            color=colour,
+        )
+    ticks = sorted({0, len(sweeps) // 2, len(sweeps) - 1})
+    axes.set_xticks(ticks, [sweeps[tick].started[5:16].replace("T", " ") for tick in ticks], fontsize=8)
+    axes.set(
+        title=plain(name),
+        ylabel=FIELDS[series.metric].title,
+        xlabel="Sweep, by its start",
+        ylim=(0, 1.1 * max(series.values)),
+    )
+    axes.yaxis.label.set_fontsize(8)

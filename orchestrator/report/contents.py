@@ -1,103 +1,135 @@
-"""Gathers what a sweep's report is made from."""
+"""Gathers what a sweep's report is made from. It is the report's gate: no secret gets through it."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import Struct
 
-from orchestrator.analysis.comparison import Compared, compare
-from orchestrator.analysis.history import histories
-from orchestrator.analysis.naming import AXES
+from orchestrator.analysis.history import Series, histories
+from orchestrator.analysis.identity import AXES
+from orchestrator.analysis.judge import compare
 from orchestrator.analysis.pairing import pair_up
 from orchestrator.analysis.policy import Policy, policy_for
-from orchestrator.config.schema import Compare, Config, Price
 from orchestrator.errors import UsageError, unknown
-from orchestrator.results.fields import Row
-from orchestrator.results.records import Stored
-from orchestrator.results.setups import Described
-from orchestrator.results.store import IMPORTED
+from orchestrator.records.config import Compare, Config, Price
+from orchestrator.records.field import Field
+from orchestrator.records.result import BACKEND, FIELDS, CellResult
+from orchestrator.records.sweep import SetupDescription, Sweep, SweepResults
+from orchestrator.records.verdict import Compared
+from orchestrator.redaction import redacted
+from orchestrator.store.location import IMPORTED
 
 if TYPE_CHECKING:
-    from orchestrator.results.tracking import Tracker
+    from orchestrator.store.tracking import Tracker
 
 HISTORY_SWEEPS, HISTORY_CELLS = 30, 5_000  # the most that are read, beyond one earlier sweep
+Selection = dict[Field, list[str]]  # the values that each field may have, as text
 
 
 class Contents(Struct, frozen=True, kw_only=True):
-    sweep: Row
-    stored: Stored
-    rows: list[Row]  # those that were asked for
+    sweep: Sweep
+    stored: SweepResults
+    results: list[CellResult]  # those that were asked for
     policy: Policy
     price: Price
     compared: list[Compared]
     compared_with: str
-    setups: dict[str, Described]
-    history: list[Row]
+    setups: dict[str, SetupDescription]
+    history: list[Series]
 
     @property
-    def measured(self) -> list[Row]:
-        return [row for row in self.rows if row["status"] == "ok"]
+    def measured(self) -> list[CellResult]:
+        return [result for result in self.results if result.status == "ok"]
+
+    @property
+    def is_a_selection(self) -> bool:
+        return len(self.results) < len(self.stored.cells)
 
 
 def gather(
     tracker: "Tracker", reference: str, config: Config, where: Mapping[str, str] | None = None
 ) -> Contents:
     """`where` keeps the cells whose fields have these values. The sweep's own thresholds apply."""
-    sweep = tracker.find_sweep(reference)
-    stored = tracker.results(sweep)
-    policy = policy_for(msgspec.convert(msgspec.to_builtins(config.compare) | stored.compare, Compare))
-    where = where or {}
-    rows, setups = _selected(stored.cells, where), dict(stored.setups)
 
-    sweeps = tracker.sweeps(side_sweeps=True)
-    earlier = [
-        s
-        for s in sweeps[sweeps.index(sweep) + 1 :]
-        if s["name"] == sweep["name"] != IMPORTED and tracker.has_ended(s)
-    ]
-    recent = earlier[: max(1, min(HISTORY_SWEEPS, HISTORY_CELLS // max(1, sweep["cells"])))]
-    results = {s["id"]: tracker.results(s) for s in recent}
-    if stored.pairs or not earlier:
-        compared_with = "Between the backends of this sweep"
-        compared = compare([(stored.cells[base], stored.cells[new]) for base, new in stored.pairs], policy)
-    else:
-        base = max(earlier, key=lambda s: s["accepted"] or 0)  # the baseline, or else the last one
-        compared_with = f"Against the {'baseline' if base['accepted'] else 'previous sweep'}, {base['id']}"
-        before = results.get(base["id"]) or tracker.results(base)
-        compared = compare(pair_up(before.cells, stored.cells), policy)
-        setups |= before.setups
-        if not base["accepted"] and all(j.verdict == "incomparable" for p in compared for j in p.judgements):
+    @cache
+    def read(sweep_id: str) -> SweepResults:
+        return redacted(tracker.results(namesakes[sweep_id]))
+
+    sweep = tracker.find_sweep(reference)
+    namesakes = {other.id: other for other in tracker.all_sweeps(sweep.name)}
+    stored = read(sweep.id)
+    policy = policy_for(msgspec.convert(msgspec.to_builtins(config.compare) | stored.compare, Compare))
+    selection = _selection(where or {})
+    results = _selected(stored.cells, selection)
+    earlier = _earlier_than(sweep, list(namesakes.values()), tracker)
+
+    setups = dict(stored.setups)
+    compared_with = "Between the backends of this sweep"
+    compared = compare(stored.paired_cells, policy)
+    if earlier and not stored.pairs:
+        base = max(earlier, key=lambda other: other.accepted or 0)  # the baseline, or else the last one
+        compared_with = f"Against the {'baseline' if base.accepted else 'previous sweep'}, {base.id}"
+        compared = compare(pair_up(read(base.id).cells, stored.cells), policy)
+        setups |= read(base.id).setups
+        verdicts = {judgement.verdict for pair in compared for judgement in pair.judgements}
+        if not base.accepted and verdicts == {"incomparable"}:
             compared = []  # it shares only its name
+
     # An earlier sweep's cell is followed whatever its version, and only if this sweep has it too.
-    axes = {key: value for key, value in where.items() if key in AXES and key != "backend"}
-    past = [(s, [row for row in results[s["id"]].cells if _matches(row, axes)]) for s in reversed(recent)]
-    history = histories([*past, (sweep, rows)], policy) if past else []
-    price = config.gpu_hour_price or stored.gpu_hour_price
-    if isinstance(price, float) and len({row["device"] for row in rows if row["device"] and row["gpus"]}) > 1:
-        price = None  # one price for several cards would give wrong costs
+    on_axes = {field: values for field, values in selection.items() if field in AXES and field is not BACKEND}
+    most_sweeps = max(1, min(HISTORY_SWEEPS, HISTORY_CELLS // max(1, sweep.cells)))
+    past = [
+        (other, [result for result in read(other.id).cells if _matches(result, on_axes)])
+        for other in reversed(earlier[:most_sweeps])
+    ]
+    history = histories([*past, (sweep, results)], policy) if past else []
     return Contents(
-        sweep=sweep,
+        sweep=redacted(sweep),
         stored=stored,
-        rows=rows,
+        results=results,
         policy=policy,
-        price=price,
-        compared=[pair for pair in compared if _matches(pair.new or pair.base or {}, where)],
+        price=_price(config.gpu_hour_price or stored.gpu_hour_price, results),
+        compared=[pair for pair in compared if _matches(pair.cell, selection)],
         compared_with=compared_with,
         setups=setups,
-        history=[series for series in history if series["points"][-1]["sweep"] == sweep["id"]],
+        history=[series for series in history if series.newest.sweep is sweep],
     )
 
 
-def _matches(row: Row, where: Mapping[str, str]) -> bool:
-    return all(str(row.get(key)) in value.split(",") for key, value in where.items())
+def _earlier_than(sweep: Sweep, namesakes: list[Sweep], tracker: "Tracker") -> list[Sweep]:
+    """Newest first."""
+    if sweep.name == IMPORTED:
+        return []
+    older = namesakes[[other.id for other in namesakes].index(sweep.id) + 1 :]
+    return [other for other in older if other.purpose == sweep.purpose and tracker.has_ended(other)]
 
 
-def _selected(rows: list[Row], where: Mapping[str, str]) -> list[Row]:
-    for key, value in where.items():
-        if not rows or key not in rows[0]:
-            raise unknown("field", key, rows[0] if rows else ())
-        values = sorted({str(row.get(key)) for row in rows})
-        if not (rows := [row for row in rows if _matches(row, {key: value})]):
-            raise UsageError(f"no cell has {key}={value}; there are {', '.join(values[:20])}")
-    return rows
+def _price(price: Price, results: list[CellResult]) -> Price:
+    cards = {result.device for result in results if result.device and result.gpus}
+    if isinstance(price, float) and len(cards) > 1:
+        return None  # one price for several cards would give wrong costs
+    return price
+
+
+def _selection(where: Mapping[str, str]) -> Selection:
+    for name in where:
+        if name not in FIELDS:
+            raise unknown("field", name, FIELDS)
+    return {FIELDS[name]: values.split(",") for name, values in where.items()}
+
+
+def _matches(result: CellResult, selection: Selection) -> bool:
+    return all(str(field.of(result)) in values for field, values in selection.items())
+
+
+def _selected(results: list[CellResult], selection: Selection) -> list[CellResult]:
+    for field, values in selection.items():
+        present = sorted({str(field.of(result)) for result in results})
+        results = [result for result in results if _matches(result, {field: values})]
+        if not results:
+            raise UsageError(
+                f"no cell has {field.name}={','.join(values)}; there are {', '.join(present[:20])}"
+            )
+    return results

@@ -61,10 +61,11 @@ def styled() -> Iterator[None]:
 
 def plain(text: str) -> str:
     """A user's text as a label: no formula, and not too long to fit."""
-    text, half = as_text(text), MOST_LABEL_CHARS // 2
-    return (text if len(text) <= MOST_LABEL_CHARS else f"{text[:half]}…{text[1 - half :]}").replace(
-        "$", r"\$"
-    )
+    text = as_text(text)
+    if len(text) > MOST_LABEL_CHARS:
+        half = MOST_LABEL_CHARS // 2
+        text = f"{text[:half]}…{text[1 - half :]}"
+    return text.replace("$", r"\$")
 
 
 def room_for(labels: Iterable[str]) -> float:
@@ -128,11 +129,12 @@ def scale(axis: Axis, values: Sequence[float], at_values: bool = False) -> None:
     if at_values:
         kept = [0]
         for position, place in enumerate(places):  # leaves out those whose labels would touch
-            kept += [position] * (place - places[kept[-1]] > (places[-1] - places[0]) / 6)
+            if place - places[kept[-1]] > (places[-1] - places[0]) / 6:
+                kept.append(position)
         axis.set_major_locator(FixedLocator([positive[position] for position in kept]))
 
 
-def look(number: int) -> dict[str, Any]:
+def style(number: int) -> dict[str, Any]:
     return {
         "color": COLOURS[number % len(COLOURS)],
         "marker": MARKERS[(number + number // len(COLOURS)) % len(MARKERS)],

@@ -6,15 +6,27 @@ from importlib.resources import files
 from jinja2 import Environment, StrictUndefined
 
 from orchestrator.analysis.naming import short_names
+from orchestrator.records.result import CellResult, fields_of, fields_with_a_value
 from orchestrator.report import change_charts, kv_charts, speed_charts
 from orchestrator.report.contents import Contents
 from orchestrator.report.drawing import Chart, styled
 from orchestrator.report.summary import headline, troubles
-from orchestrator.report.verdicts import HEADINGS, digest, displayed, records_of, worst_first
-from orchestrator.results.fields import TITLES, title_of
+from orchestrator.report.verdicts import HEADINGS, notes_by_cell, verdict_lines, worst_first
 from orchestrator.text import as_text
 
 MOST_TABLE_ROWS = 2_000
+COLUMNS = fields_of(
+    CellResult.output_throughput,
+    CellResult.request_throughput,
+    CellResult.max_rate,
+    CellResult.mean_ttft_ms,
+    CellResult.p99_ttft_ms,
+    CellResult.mean_tpot_ms,
+    CellResult.kv_capacity_tokens,
+    CellResult.compression_rate_observed,
+    CellResult.retrieval_accuracy,
+    CellResult.launches,
+)
 CHARTS = (
     change_charts.changes,
     kv_charts.speedup_map,
@@ -33,13 +45,14 @@ def charts(contents: Contents) -> list[Chart]:
 
 
 def page(contents: Contents) -> str:
-    rows, names = contents.rows, short_names(contents.rows, contents.stored.cells)
+    results = contents.results
+    cells = list(zip(short_names(results, contents.stored.cells), results, strict=True))
     findings = defaultdict(list)
-    for name, row in zip(names, rows, strict=True):
-        for finding, text in row["finding_details"].items():
+    for name, result in cells:
+        for finding, text in result.finding_details.items():
             findings[finding].append((name, text))
-    verdicts = records_of(contents.compared, contents.setups)
-    causes = digest(verdicts)[2]
+    verdicts = verdict_lines(contents.compared, contents.setups)
+    column_names = {field.name for field in COLUMNS}
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -47,24 +60,24 @@ def page(contents: Contents) -> str:
     return environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8")).render(
         sweep=contents.sweep,
         stored=contents.stored,
-        selected=len(rows) < len(contents.stored.cells),
+        selected=contents.is_a_selection,
         headline=headline(contents),
         regressed=any(pair.regressed for pair in contents.compared),
-        models=list(dict.fromkeys(row["model"] for row in rows if row["model"])),
-        hardware=sorted({row["hardware"] for row in rows if row["hardware"]}),
+        models=list(dict.fromkeys(result.model for result in results if result.model)),
+        hardware=sorted({result.hardware for result in results if result.hardware}),
         versions=sorted(
-            {(row["backend"].partition("@")[0], row["backend_version"] or "") for row in contents.measured}
+            {(result.backend_family, result.backend_version or "") for result in contents.measured}
         ),
-        dummy_weights=any(row.get("dummy_weights") for row in rows),
+        dummy_weights=any(result.dummy_weights for result in results),
         findings=findings,
-        troubles=troubles(rows),
-        causes=list(causes.items()),
+        troubles=troubles(results),
+        causes=list(notes_by_cell(verdicts).items()),
         verdict_headings=HEADINGS,
-        verdicts=[displayed(record) for record in worst_first(verdicts)[:MOST_TABLE_ROWS]],
+        verdicts=worst_first(verdicts)[:MOST_TABLE_ROWS],
         verdict_count=len(verdicts),
         charts=charts(contents),
-        columns={key: title_of(key) for key in TITLES if any(row[key] is not None for row in rows)},
-        cells=list(zip(names, rows, strict=True))[:MOST_TABLE_ROWS],
-        cell_count=len(rows),
-        starred=any(TITLES.keys() & row["thin_percentiles"] for row in rows),
+        columns=fields_with_a_value(COLUMNS, results),
+        cells=cells[:MOST_TABLE_ROWS],
+        cell_count=len(results),
+        starred=any(column_names.intersection(result.thin_percentiles) for result in results),
     )

@@ -4,44 +4,63 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from orchestrator.analysis.naming import full_names
+from orchestrator.records.field import Field
+from orchestrator.records.result import MAX_RATE, CellResult, fields_of
+from orchestrator.records.verdict import Judgement
 from orchestrator.report.contents import Contents
-from orchestrator.report.verdicts import count_verdicts, displayed, metric_title, records_of
-from orchestrator.results.fields import Row
+from orchestrator.report.verdicts import count_verdicts, metric_title, verdict_lines
 
 
 def headline(contents: Contents) -> list[str]:
-    counts = Counter(row["status"] for row in contents.rows)
-    selected = "selected " * (len(contents.rows) < len(contents.stored.cells))
-    if not selected:  # a sweep that is running, or was killed, has only some of its rows
-        counts += Counter(planned=contents.sweep["cells"] - counts.total())
-    others = ", ".join(
-        f"{n:,} {status.replace('planned', 'not run')}" for status, n in counts.items() if status != "ok"
-    )
-    lines = [
-        f"{counts['ok']:,} of {counts.total():,} {selected}cells were "
-        f"measured{f' ({others})' if others else ''}."
+    sentences = [_cells_measured(contents)]
+    lines = verdict_lines(contents.compared, {})
+    if lines:
+        sentences.append(f"{contents.compared_with}: {count_verdicts(lines)}.")
+    regressed = [line for line in lines if line.judgement.verdict == "regressed"]
+    if regressed:
+        worst = max(regressed, key=lambda line: _gravity(line.judgement))
+        loss = worst.judgement.reason
+        if worst.change:
+            loss = f"{metric_title(worst.judgement.metric)} {worst.change} ({worst.interval})"
+        sentences.append(f"Worst: {worst.cell_name}, {loss}.")
+    return sentences
+
+
+def _cells_measured(contents: Contents) -> str:
+    counts = Counter[str](result.status for result in contents.results)
+    if not contents.is_a_selection:  # a sweep that is running, or was killed, has only some of its results
+        counts += Counter(planned=contents.sweep.cells - counts.total())
+    others = [
+        f"{count:,} {status.replace('planned', 'not run')}"
+        for status, count in counts.items()
+        if status != "ok"
     ]
-    if records := records_of(contents.compared, {}):
-        lines.append(f"{contents.compared_with}: {count_verdicts(records)}.")
-    if regressed := [record for record in records if record["verdict"] == "regressed"]:
-        # Throughput leads, since it also sums up the latencies.
-        worst = max(
-            regressed,
-            key=lambda r: (r["change_pct"] is None, "throughput" in r["metric"], abs(r["change_pct"] or 0)),
-        )
-        shown = displayed(worst)
-        loss = f"{metric_title(worst['metric'])} {shown['change']} ({shown['interval']})"
-        lines.append(f"Worst: {worst['cell']}, {worst['reason'] if worst['change_pct'] is None else loss}.")
+    cells = "selected cells" if contents.is_a_selection else "cells"
+    sentence = f"{counts['ok']:,} of {counts.total():,} {cells} were measured"
+    return f"{sentence} ({', '.join(others)})." if others else f"{sentence}."
+
+
+def _gravity(judgement: Judgement) -> tuple[bool, bool, float]:
+    """A failure leads. Then throughput, since it also sums up the latencies."""
+    return judgement.change_pct is None, "throughput" in judgement.metric, abs(judgement.change_pct or 0)
+
+
+def troubles(results: Sequence[CellResult]) -> list[str]:
+    """One line for each reason or note, failures first."""
+    cells = defaultdict(list)
+    for name, result in zip(full_names(results), results, strict=True):
+        said = result.reason or result.note
+        if said:
+            cells[result.status, said].append(name)
+    lines = []
+    for (status, said), (first, *others) in sorted(cells.items(), key=lambda item: item[0][0]):
+        names = f"{first} and {len(others):,} more" if others else first
+        lines.append(f"{status}: {names}: {said}")
     return lines
 
 
-def troubles(rows: Sequence[Row]) -> list[str]:
-    """One line for each reason or note, failures first."""
-    cells = defaultdict(list)
-    for name, row in zip(full_names(rows), rows, strict=True):
-        if said := row["reason"] or row["note"]:
-            cells[row["status"], said].append(name)
-    return [
-        f"{status}: {names[0]}{f' and {len(names) - 1:,} more' * (len(names) > 1)}: {said}"
-        for (status, said), names in sorted(cells.items(), key=lambda item: item[0][0])
-    ]
+def speed_fields(result: CellResult) -> tuple[Field, ...]:
+    """A search measures each cell at a rate of its own, so only that rate can be set beside another's."""
+    if result.rate == "search":
+        return (MAX_RATE,)
+    return fields_of(CellResult.output_throughput, CellResult.mean_ttft_ms, CellResult.mean_tpot_ms)

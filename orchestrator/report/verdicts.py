@@ -1,94 +1,112 @@
-"""A comparison as records, and as Markdown for a pull request."""
+"""A comparison as lines of a table, and as Markdown for a pull request."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
-from orchestrator.analysis.causes import explain
-from orchestrator.analysis.comparison import Compared
-from orchestrator.analysis.naming import AXES, further_axes, label
-from orchestrator.results.fields import TITLES, Row
-from orchestrator.results.setups import Described
-from orchestrator.text import as_text, escaped
+from orchestrator.analysis.differences import what_differed
+from orchestrator.analysis.identity import BASIC_AXES
+from orchestrator.analysis.naming import further_axes, label
+from orchestrator.records.result import FIELDS, RULES
+from orchestrator.records.sweep import SetupDescription
+from orchestrator.records.verdict import Compared, Judgement
+from orchestrator.text import as_text, escaped, markdown_table
 
 SHORT_TABLE_ROWS = 60  # a longer one leaves out what is unchanged
-MARKDOWN_ROWS, MARKDOWN_CAUSES = 100, 10  # a comment on a pull request has a size limit
-_ORDER = ("regressed", "improved", "inconclusive", "incomparable", "unchanged")
+MARKDOWN_ROWS, MARKDOWN_NOTES = 100, 10  # a comment on a pull request has a size limit
+WORST_FIRST = ("regressed", "improved", "inconclusive", "incomparable", "unchanged")
 HEADINGS = ("cell", "metric", "base", "new", "change", "interval", "launches", "verdict")
 
 
+class VerdictLine(Struct, frozen=True):
+    cell_name: str
+    pair: Compared
+    judgement: Judgement
+    why: list[str]  # what differed, if it regressed
+
+    @property
+    def change(self) -> str | None:
+        change_pct = self.judgement.change_pct
+        return None if change_pct is None else f"{change_pct:+.1f}%"
+
+    @property
+    def interval(self) -> str | None:
+        judgement = self.judgement
+        return (
+            None
+            if judgement.change_pct is None
+            else f"{judgement.low_pct:+.1f}% to {judgement.high_pct:+.1f}%"
+        )
+
+    def columns(self) -> tuple[object, ...]:
+        """Under HEADINGS."""
+        judgement = self.judgement
+        launches = ", ".join(str((side and side.launches) or 0) for side in (self.pair.base, self.pair.new))
+        metric = metric_title(judgement.metric)
+        return (
+            self.cell_name,
+            metric,
+            judgement.base,
+            judgement.new,
+            self.change,
+            self.interval,
+            launches,
+            judgement.verdict,
+        )
+
+
+def verdict_lines(compared: Sequence[Compared], setups: Mapping[str, SetupDescription]) -> list[VerdictLine]:
+    axes = [*BASIC_AXES, *further_axes([pair.cell for pair in compared])]
+    lines = []
+    for pair in compared:
+        backends = dict.fromkeys(side.backend for side in (pair.base, pair.new) if side)
+        name = label(replace(pair.cell, backend=" -> ".join(backends)), axes)
+        why = what_differed(pair.base, pair.new, setups) if pair.base and pair.new and pair.regressed else []
+        for judgement in pair.judgements:
+            lines.append(VerdictLine(name, pair, judgement, why if judgement.verdict == "regressed" else []))
+    return lines
+
+
 def metric_title(metric: str) -> str:
-    return f"{metric} ({TITLES[metric][1]})" if metric.endswith(("throughput", "rate")) else metric
+    """With its unit, unless the name has it."""
+    unit = FIELDS[metric].about.unit if metric in RULES else ""
+    return metric if metric.endswith(unit) else f"{metric} ({unit})"
 
 
-def count_verdicts(records: list[Row]) -> str:
-    counts = Counter(record["verdict"] for record in records)
-    return ", ".join(f"{counts[verdict]} {verdict}" for verdict in _ORDER if counts[verdict])
+def count_verdicts(lines: Sequence[VerdictLine]) -> str:
+    counts = Counter[str](line.judgement.verdict for line in lines)
+    return ", ".join(f"{counts[verdict]} {verdict}" for verdict in WORST_FIRST if counts[verdict])
 
 
-def digest(records: list[Row]) -> tuple[str, list[Row], dict[str, list[str]]]:
-    """The verdicts counted, the records worth showing, and what there is to say of each cell."""
-    shown = [r for r in records if r["verdict"] != "unchanged" or len(records) <= SHORT_TABLE_ROWS]
-    notes = {
-        record["cell"]: [record["reason"], *record["why"]] if record["reason"] else record["why"]
-        for record in worst_first(records)
-        if record["reason"] or record["why"]
-    }
-    return count_verdicts(records), shown, notes
+def worst_first(lines: Sequence[VerdictLine]) -> list[VerdictLine]:
+    return sorted(lines, key=lambda line: WORST_FIRST.index(line.judgement.verdict))
 
 
-def worst_first(records: list[Row]) -> list[Row]:
-    return sorted(records, key=lambda record: _ORDER.index(record["verdict"]))
+def worth_showing(lines: list[VerdictLine]) -> list[VerdictLine]:
+    if len(lines) <= SHORT_TABLE_ROWS:
+        return lines
+    return [line for line in lines if line.judgement.verdict != "unchanged"]
 
 
-def records_of(compared: Sequence[Compared], setups: Mapping[str, Described]) -> list[Row]:
-    rows = [pair.new or pair.base or {} for pair in compared]
-    further = further_axes(rows)
-    records = []
-    for pair, row in zip(compared, rows, strict=True):
-        base, new = pair.base or {}, pair.new or {}
-        axes = {key: row.get(key) for key in ("model", "backend", "input_len", "compression", *further)}
-        backends = " -> ".join(dict.fromkeys(side["backend"] for side in (base, new) if side))
-        cell = label(row | {"backend": backends}, [*AXES[:4], *further])
-        sides = {
-            "base_backend": base.get("backend"),
-            "base_launches": base.get("launches"),
-            "new_launches": new.get("launches"),
-        }
-        why = explain(base, new, setups) if pair.regressed else []
-        records += [
-            {
-                **axes,
-                **msgspec.structs.asdict(found),
-                **sides,
-                "why": why if found.verdict == "regressed" else [],
-                "cell": cell,
-            }
-            for found in pair.judgements
-        ]
-    return records
+def notes_by_cell(lines: Sequence[VerdictLine]) -> dict[str, list[str]]:
+    notes = {}
+    for line in worst_first([line for line in lines if line.judgement.reason or line.why]):
+        reason = line.judgement.reason
+        notes[line.cell_name] = [reason, *line.why] if reason else line.why
+    return notes
 
 
-def displayed(record: Row) -> Row:
-    known = record["change_pct"] is not None
-    return record | {
-        "metric": metric_title(record["metric"]),
-        "change": f"{record['change_pct']:+.1f}%" if known else None,
-        "interval": f"{record['low_pct']:+.1f}% to {record['high_pct']:+.1f}%" if known else None,
-        "launches": f"{record['base_launches'] or 0}, {record['new_launches'] or 0}",
-    }
-
-
-def as_markdown(compared: Sequence[Compared], setups: Mapping[str, Described], title: str) -> str:
-    summary, records, notes = digest(records_of(compared, setups))
-    lines = [f"### {escaped(title)}: {summary}\n"]
-    if records:
-        lines.append(f"| {' | '.join(HEADINGS)} |\n{'|---' * len(HEADINGS)}|")
-    for record in map(displayed, worst_first(records)[:MARKDOWN_ROWS]):
-        lines.append(f"| {' | '.join(escaped(as_text(record[name])) for name in HEADINGS)} |")
-    for cell, causes in list(notes.items())[:MARKDOWN_CAUSES]:
-        lines += [f"\n**{escaped(as_text(cell))}**\n", *(f"- {escaped(as_text(line))}" for line in causes)]
-    if len(records) > MARKDOWN_ROWS or len(notes) > MARKDOWN_CAUSES:
-        lines.append("\nThis is the first part; `compare --format json` has it all.")
-    return "\n".join(lines)
+def as_markdown(compared: Sequence[Compared], setups: Mapping[str, SetupDescription], title: str) -> str:
+    lines = verdict_lines(compared, setups)
+    shown, notes = worst_first(worth_showing(lines)), notes_by_cell(lines)
+    text = [f"### {escaped(title)}: {count_verdicts(lines)}\n"]
+    if shown:
+        text += markdown_table(HEADINGS, [line.columns() for line in shown[:MARKDOWN_ROWS]])
+    for cell_name, said in list(notes.items())[:MARKDOWN_NOTES]:
+        text.append(f"\n**{escaped(as_text(cell_name))}**\n")
+        text += [f"- {escaped(as_text(note))}" for note in said]
+    if len(shown) > MARKDOWN_ROWS or len(notes) > MARKDOWN_NOTES:
+        text.append("\nThis is the first part; `compare --format json` has it all.")
+    return "\n".join(text)

@@ -1,28 +1,38 @@
 """A ready server, and what it takes to put a workload's requests to it."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 import msgspec
-import pyarrow as pa
 
-from orchestrator.config.schema import Config, Workload
 from orchestrator.load.client import run_round
 from orchestrator.load.prompts import Prompter, TextCounts
-from orchestrator.load.records import request_table
 from orchestrator.load.reply import Request
+from orchestrator.load.table import SentRound, tabulate
 from orchestrator.load.target import Target
 from orchestrator.load.words import WORDS
-from orchestrator.plan.records import Cell, Item
+from orchestrator.records.config import Config, Workload
+from orchestrator.records.failure import Cause, Failure
+from orchestrator.records.plan import Cell, Item
 from orchestrator.worker.sampler import Sampler
 
 PROBE_TOKENS, PROBE_WORDS = 8, 32
-_REFUSALS = ("HTTP 400", "HTTP 422", "HTTP 500")
+_REFUSALS_OF_TOKEN_IDS = (400, 422, 500)
 
 
 class ProbeError(Exception):
-    """A short request failed. The message says how."""
+    """A request around the timed rounds failed."""
+
+    def __init__(self, reason: str, cause: Cause = Cause.SETUP, http_status: int | None = None) -> None:
+        super().__init__(reason)
+        self.failure = Failure(cause, reason, http_status)
+
+
+def require_success(failures: Iterable[Failure | None]) -> None:
+    failure = next(filter(None, failures), None)
+    if failure:
+        raise ProbeError(failure.reason, failure.cause, failure.http_status)
 
 
 @dataclass
@@ -39,18 +49,17 @@ class Bench:
 
     def send(
         self, requests: Sequence[Request], concurrency: int | None, number: int, deadline_s: float
-    ) -> pa.Table:
+    ) -> SentRound:
         limit_s = deadline_s - time.monotonic()
         finished = run_round(self.target, requests, concurrency, self.config.timeouts, limit_s)
-        return request_table(finished, self.repeat, number, self.sampler.engine.installable)
+        return tabulate(finished, self.repeat, number, self.sampler.engine.installable)
 
-    def ask(self, questions: Sequence[Request], deadline_s: float) -> list[str]:
+    def answers_to(self, questions: Sequence[Request], deadline_s: float) -> list[str]:
         """One at a time, since what else is in a batch can flip a greedy token."""
         replies = run_round(
             self.target, questions, 1, self.config.timeouts, deadline_s - time.monotonic()
         ).replies
-        if problem := next(filter(None, (reply.problem() for reply in replies)), None):
-            raise ProbeError(problem)
+        require_success(reply.problem() for reply in replies)
         return ["".join(reply.texts or ()) for reply in replies]
 
     def probe(self, cell: Cell, deadline_s: float) -> None:
@@ -64,7 +73,7 @@ class Bench:
                 self._takes_token_ids = True
                 return
             except ProbeError as error:
-                if not str(error).startswith(_REFUSALS):
+                if error.failure.http_status not in _REFUSALS_OF_TOKEN_IDS:
                     raise
                 self._takes_token_ids = False
         self._prompt_tokens(prompter.word_probe([]), deadline_s)
@@ -102,10 +111,9 @@ class Bench:
         )
 
     def _prompt_tokens(self, request: Request, deadline_s: float) -> int:
-        (row,) = self.send([request], None, -1, deadline_s).to_pylist()
-        if row["error"]:
-            raise ProbeError(row["error"])
-        return int(row["input_tokens"])
+        sent = self.send([request], None, -1, deadline_s)
+        require_success(sent.failures)
+        return int(sent.requests["input_tokens"][0].as_py())
 
 
 def _needs_text(workload: Workload) -> bool:

@@ -4,8 +4,8 @@ import hashlib
 import os
 import socket
 
-from orchestrator.config.schema import RayConfig
-from orchestrator.plan.records import Setup
+from orchestrator.records.config import RayConfig
+from orchestrator.records.plan import Setup
 from orchestrator.worker.gpus import visible_gpus
 
 
@@ -31,17 +31,15 @@ class DeviceClaim:
             return None
         if not setup.gpus:
             cores = hashlib.sha256(repr(sorted(os.sched_getaffinity(0))).encode()).hexdigest()[:12]
-            return (
-                None
-                if self._take([f"cpu-{cores}"] * self._settings.embedded)
-                else "another sweep has the CPU"
-            )
+            is_taken = self._settings.embedded and not self._take([f"cpu-{cores}"])
+            return "another sweep has the CPU" if is_taken else None
         gpus, ids = visible_gpus(), os.environ.get("CUDA_VISIBLE_DEVICES", "")
         cards = gpus.describe()
-        if other := next((card["name"] for card in cards if card["name"] != device), None):
+        other = next((card.name for card in cards if card.name != device), None)
+        if other:
             return f"GPU {ids} is a {other}, and these cells run on a {device}"
-        logical = ids.split(",") * self._settings.embedded
-        if not self._take([f"gpu-{name}" for name in [card["uuid"] for card in cards] or logical]):
+        logical = ids.split(",") if self._settings.embedded else []
+        if not self._take([f"gpu-{name}" for name in [str(card.uuid) for card in cards] or logical]):
             return f"another sweep has GPU {ids}"
         sign = None if self._settings.allow_busy_gpus else gpus.sign_of_use()
         return sign and f"something else uses GPU {ids}: {sign} (to measure anyway: ray.allow_busy_gpus=true)"
@@ -56,6 +54,6 @@ class DeviceClaim:
         return False
 
 
-def stranger_among(on_gpus: set[int], ours: set[int], when_ready: set[int]) -> int | None:
+def other_process_among(on_gpus: set[int], ours: set[int], when_ready: set[int]) -> int | None:
     """In a container, or under `docker run`, we cannot tell our own processes, so any newcomer counts."""
     return min(on_gpus - (ours if ours & on_gpus else when_ready), default=None)

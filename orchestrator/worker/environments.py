@@ -11,10 +11,11 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from orchestrator.config.schema import Prune
 from orchestrator.engines import engine_for
-from orchestrator.errors import LaunchError, one_line
-from orchestrator.plan.records import Setup
+from orchestrator.records.config import Prune
+from orchestrator.records.failure import LaunchError
+from orchestrator.records.plan import Setup
+from orchestrator.text import one_line
 from orchestrator.worker.cache import MARKER, built_once, find_built, in_use, prune
 from orchestrator.worker.installer import VENV, install, link_interpreter
 from orchestrator.worker.interpreters import ensure_interpreter, version_of
@@ -30,7 +31,8 @@ _LIST_PACKAGES = (
 def ensure_python(setup: Setup, cache_dir: Path) -> str:
     backend = setup.backend
     if backend.python:
-        if not (found := shutil.which(backend.python)):
+        found = shutil.which(backend.python)
+        if not found:
             raise LaunchError(
                 f"`python` of the backend is not a program on {platform.node()}: {backend.python}"
             )

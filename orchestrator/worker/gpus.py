@@ -8,6 +8,8 @@ from typing import Any
 import pynvml
 from msgspec import Struct
 
+from orchestrator.records.measurement import GpuDescription, Readings
+
 # What the driver itself, or a desktop, may take.
 IDLE_MEMORY_BYTES, IDLE_MEMORY_SHARE, IDLE_LOAD_PCT = 2 * 2**30, 0.03, 20
 # NVML's reasons for lowered clocks, less the harmless ones: idle, and clocks that the user set.
@@ -18,17 +20,6 @@ _THROTTLE_REASONS = (
     | pynvml.nvmlClocksThrottleReasonHwThermalSlowdown
     | pynvml.nvmlClocksThrottleReasonHwPowerBrakeSlowdown
 )
-
-
-class GpuSample(Struct, frozen=True, kw_only=True):
-    """Over a launch's GPUs: memory and power are sums, the others means."""
-
-    utilization: float | None = None  # 0 to 1
-    memory_bytes: float | None = None
-    power_w: float | None = None
-    sm_clock_mhz: float | None = None
-    memory_clock_mhz: float | None = None
-    throttled: float | None = None  # share of the GPUs
 
 
 class Card(Struct, frozen=True, kw_only=True):
@@ -60,24 +51,26 @@ class Gpus:
     def __len__(self) -> int:
         return len(self._handles)
 
-    def describe(self) -> list[dict[str, Any]]:
-        readers: dict[str, Callable[[Any], Any]] = {
-            "name": pynvml.nvmlDeviceGetName,
-            "uuid": pynvml.nvmlDeviceGetUUID,
-            "memory_bytes": lambda gpu: pynvml.nvmlDeviceGetMemoryInfo(gpu).total,
-            "power_limit_w": lambda gpu: pynvml.nvmlDeviceGetEnforcedPowerLimit(gpu) / 1000,
-            "driver": lambda _: pynvml.nvmlSystemGetDriverVersion(),
-            "cuda_driver": lambda _: pynvml.nvmlSystemGetCudaDriverVersion(),
-        }
-        return [{name: _read(reader, gpu) for name, reader in readers.items()} for gpu in self._handles]
+    def describe(self) -> list[GpuDescription]:
+        return [
+            GpuDescription(
+                name=_read(pynvml.nvmlDeviceGetName, handle),
+                uuid=_read(pynvml.nvmlDeviceGetUUID, handle),
+                memory_bytes=_read(lambda gpu: pynvml.nvmlDeviceGetMemoryInfo(gpu).total, handle),
+                power_limit_w=_read(lambda gpu: pynvml.nvmlDeviceGetEnforcedPowerLimit(gpu) / 1000, handle),
+                driver=_read(lambda _: pynvml.nvmlSystemGetDriverVersion(), handle),
+                cuda_driver=_read(lambda _: pynvml.nvmlSystemGetCudaDriverVersion(), handle),
+            )
+            for handle in self._handles
+        ]
 
     def cards(self) -> list[Card]:
         return [
             Card(
-                name=found["name"] or "GPU",
-                memory_bytes=found["memory_bytes"],
-                driver=found["driver"],
-                cuda=(cuda // 1000, cuda % 1000 // 10) if (cuda := found["cuda_driver"]) else None,
+                name=found.name or "GPU",
+                memory_bytes=found.memory_bytes,
+                driver=found.driver,
+                cuda=_cuda_release(found.cuda_driver),
                 capability=_read(lambda gpu: tuple(pynvml.nvmlDeviceGetCudaComputeCapability(gpu)), handle),
             )
             for found, handle in zip(self.describe(), self._handles, strict=True)
@@ -90,26 +83,28 @@ class Gpus:
 
     def sign_of_use(self) -> str | None:
         """In a container, NVML may list no process of another, but still shows its memory and its load."""
-        if pids := self.pids():
+        pids = self.pids()
+        if pids:
             return f"process {min(pids)} computes on it"
         for gpu in self._handles:
             memory = _read(pynvml.nvmlDeviceGetMemoryInfo, gpu)
             if memory and memory.used > max(IDLE_MEMORY_BYTES, IDLE_MEMORY_SHARE * memory.total):
                 return f"{memory.used / 2**30:.1f} GiB of its memory are in use"
-            if (load := _read(pynvml.nvmlDeviceGetUtilizationRates, gpu)) and load.gpu > IDLE_LOAD_PCT:
+            load = _read(pynvml.nvmlDeviceGetUtilizationRates, gpu)
+            if load and load.gpu > IDLE_LOAD_PCT:
                 return f"it is {load.gpu}% busy"
         return None
 
-    def sample(self) -> GpuSample:
-        return GpuSample(
-            utilization=self._mean(lambda gpu: pynvml.nvmlDeviceGetUtilizationRates(gpu).gpu / 100),
-            memory_bytes=self._sum(lambda gpu: pynvml.nvmlDeviceGetMemoryInfo(gpu).used),
-            power_w=self._sum(lambda gpu: pynvml.nvmlDeviceGetPowerUsage(gpu) / 1000),
-            sm_clock_mhz=self._mean(lambda gpu: pynvml.nvmlDeviceGetClockInfo(gpu, pynvml.NVML_CLOCK_SM)),
-            memory_clock_mhz=self._mean(
+    def sample(self) -> Readings:
+        return Readings(
+            gpu_utilization=self._mean(lambda gpu: pynvml.nvmlDeviceGetUtilizationRates(gpu).gpu / 100),
+            gpu_memory_bytes=self._sum(lambda gpu: pynvml.nvmlDeviceGetMemoryInfo(gpu).used),
+            gpu_power_w=self._sum(lambda gpu: pynvml.nvmlDeviceGetPowerUsage(gpu) / 1000),
+            gpu_sm_clock_mhz=self._mean(lambda gpu: pynvml.nvmlDeviceGetClockInfo(gpu, pynvml.NVML_CLOCK_SM)),
+            gpu_memory_clock_mhz=self._mean(
                 lambda gpu: pynvml.nvmlDeviceGetClockInfo(gpu, pynvml.NVML_CLOCK_MEM)
             ),
-            throttled=self._mean(
+            gpu_throttled=self._mean(
                 lambda gpu: bool(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(gpu) & _THROTTLE_REASONS)
             ),
         )
@@ -119,7 +114,8 @@ class Gpus:
         return sum(readings) if readings and None not in readings else None
 
     def _mean(self, reader: Callable[[Any], float]) -> float | None:
-        return None if (total := self._sum(reader)) is None else total / len(self)
+        total = self._sum(reader)
+        return None if total is None else total / len(self)
 
 
 def visible_gpus() -> Gpus:
@@ -134,6 +130,11 @@ def driver_fault() -> str | None:
         absent = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
         return None if error.value in absent else str(error)
     return None
+
+
+def _cuda_release(number: int | None) -> tuple[int, int] | None:
+    """NVML writes 12.8 as 12080."""
+    return (number // 1000, number % 1000 // 10) if number else None
 
 
 def _read(reader: Callable[[Any], Any], gpu: Any) -> Any:

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from orchestrator.errors import LaunchError, one_line
+from orchestrator.records.failure import LaunchError
+from orchestrator.text import one_line
 
 WEIGHT_PATTERNS = ("*.safetensors", "*.bin")  # the first that a model has
 _SMALL_FILES = ("*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "*.py")
@@ -32,7 +33,8 @@ def list_weights(hub_id: str) -> Listing:
         info = HfApi().model_info(hub_id, timeout=TIMEOUT_S)
         sizes = {entry.path: getattr(entry, "size", 0) for entry in HfApi().list_repo_tree(hub_id)}
         for pattern in WEIGHT_PATTERNS:
-            if weights := {name: size for name, size in sizes.items() if fnmatch(name, pattern)}:
+            weights = {name: size for name, size in sizes.items() if fnmatch(name, pattern)}
+            if weights:
                 get_hf_file_metadata(hf_hub_url(hub_id, min(weights)), timeout=TIMEOUT_S)
                 return Listing(str(info.sha), weights)
     raise LaunchError(f"{hub_id} has no .safetensors or .bin weights")
@@ -56,8 +58,9 @@ def download(hub_id: str, revision: str | None = None, into: Path | None = None)
 def whole_weights_bytes(folder: Path) -> int:
     """0 if the folder has no weights, or lacks a shard of them."""
     for pattern in WEIGHT_PATTERNS:
-        if files := [file for file in folder.glob(pattern) if file.is_file()]:
-            shards = [int(shard[1]) for file in files if (shard := _SHARD.search(file.name))]
+        files = [file for file in folder.glob(pattern) if file.is_file()]
+        if files:
+            shards = [int(total) for file in files for total in _SHARD.findall(file.name)[:1]]
             return sum(file.stat().st_size for file in files) if len(shards) >= max(shards, default=0) else 0
     return 0
 

@@ -8,11 +8,13 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from orchestrator.config.schema import BackendConfig
-from orchestrator.errors import LaunchError, UsageError, one_line
-from orchestrator.plan.sources import UV_UNSATISFIABLE, find_release, python_candidates, resolver_options
+from orchestrator.errors import UsageError
+from orchestrator.records.config import BackendConfig
+from orchestrator.records.failure import LaunchError
+from orchestrator.text import one_line
 from orchestrator.worker.interpreters import ensure_interpreter
 from orchestrator.worker.process import GuardedProcess
+from orchestrator.worker.releases import UV_UNSATISFIABLE, find_release, python_candidates, resolver_options
 
 CANNOT_INSTALL = "cannot install the engine"
 VENV, _PACKAGES_DAY = "venv", "packages-as-of.txt"

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from orchestrator.errors import LaunchError, one_line
-from orchestrator.plan.sources import OWN_PYTHON
+from orchestrator.records.failure import LaunchError
+from orchestrator.text import one_line
+from orchestrator.worker.releases import OWN_PYTHON
 
 PYTHONS = "pythons"
 
@@ -27,10 +28,12 @@ def find_interpreter(versions: list[str], cache_dir: Path) -> str | None:
 
 
 def ensure_interpreter(versions: list[str], cache_dir: Path) -> str:
-    if found := find_interpreter(versions, cache_dir):
+    found = find_interpreter(versions, cache_dir)
+    if found:
         return found
     fetching = _uv_python(cache_dir, "install", "--no-bin", versions[0])
-    if found := find_interpreter(versions, cache_dir):
+    found = find_interpreter(versions, cache_dir)
+    if found:
         return found
     raise LaunchError(
         f"cannot install the engine: it needs Python {' or '.join(versions)}, and uv cannot fetch that "

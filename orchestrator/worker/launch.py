@@ -4,31 +4,28 @@ import os
 import time
 from collections.abc import Container, Generator, Iterator
 from pathlib import Path
-from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
-from orchestrator.config.schema import Config
+from orchestrator.analysis.summary import launch_figures
+from orchestrator.config import shape
 from orchestrator.engines import engine_for
-from orchestrator.errors import LaunchError
-from orchestrator.load.client import TIMED_OUT
-from orchestrator.plan import shape
-from orchestrator.plan.records import Cell, Launch
-from orchestrator.redaction import Redactor
-from orchestrator.results.records import (
+from orchestrator.load.table import to_parquet
+from orchestrator.records.config import Config
+from orchestrator.records.failure import Cause, Failure, LaunchError
+from orchestrator.records.measurement import (
     Activity,
     Event,
     Identified,
     LaunchFacts,
     Measurement,
     Outcome,
-    failures,
-    to_parquet,
+    failed_outcome,
 )
-from orchestrator.results.summary import launch_figures
+from orchestrator.records.plan import Cell, Launch
+from orchestrator.records.result import STARTUP
 from orchestrator.worker.bench import Bench, ProbeError
-from orchestrator.worker.claims import stranger_among
+from orchestrator.worker.claims import other_process_among
 from orchestrator.worker.gpus import Gpus, visible_gpus
 from orchestrator.worker.measure import CellRun
 from orchestrator.worker.profile import profile
@@ -55,16 +52,14 @@ class LaunchRun:
         self.launch, self.setup, self.config, self.cwd = launch, launch.setup, config, cwd
         self._withdrawn = withdrawn
         backend = self.setup.backend
-        api_key = {"key": os.environ.get(backend.api_key_env or "")}
-        self.redactor = Redactor(msgspec.to_builtins([backend, config]), api_key)
         self.gpus = visible_gpus() if self.setup.gpus else Gpus("")
-        self.provenance: dict[str, Any] = describe_machine(self.gpus)
+        arguments = backend.args or {"command": backend.command or None}
+        self.provenance = replace(describe_machine(self.gpus), arguments=arguments)
         self.facts = LaunchFacts(
             hardware=hardware_name(self.setup, self.provenance),
             device=device,
             backend_version=backend.version,
         )
-        self.provenance["arguments"] = backend.args or {"command": backend.command or None}
         self.startup_log, self.started_cold = "", False
         self._server: Server | None = None
         self._quality = QualityChecks(launch.context_tokens, cwd)
@@ -90,25 +85,30 @@ class LaunchRun:
             except LaunchError as error:
                 ports_left -= 1
                 if not (ports_left and self._server and self._server.lost_its_port()):
-                    yield from self._fail_all(str(error))
+                    yield from self._fail_all(error.failure)
                     return
                 yield Activity("restarting, as something else took its port")
 
-    def _fail_all(self, reason: str) -> Iterator[Outcome]:
-        if shared := bool(self.gpus.pids()) and not self.config.ray.allow_busy_gpus:  # ours are gone by now
-            reason = f"the GPU was shared, and {reason}"
-        cells = [cell for cell in self.launch.cells if cell.index not in self._withdrawn]
-        for outcome in failures(self.launch, cells, reason, may_pass=shared):
-            yield self._finish(outcome, "")
+    def _fail_all(self, failure: Failure) -> Iterator[Outcome]:
+        is_shared = bool(self.gpus.pids()) and not self.config.ray.allow_busy_gpus  # ours are gone by now
+        if is_shared:
+            failure = Failure(Cause.GPU_SHARED, f"the GPU was shared, and {failure.reason}")
+        for cell in self.launch.cells:
+            if cell.index not in self._withdrawn:
+                yield self._finish(failed_outcome(self.launch, cell, failure, is_transient=is_shared), "")
 
     def _serve_and_measure(self, restart_if_cold: bool) -> Generator[Event, None, bool]:
         """Returns False if it stopped at a cold start, where compiling takes memory from the KV cache."""
         with serve(self.launch, self.config, self.cwd) as server:
             self._server = server
-            self.provenance |= server.provenance
-            packages = server.provenance.get("packages", {})
+            self.provenance = replace(
+                self.provenance,
+                command=server.command,
+                environment=server.environment,
+                packages=server.packages,
+            )
             weights = describe_weights(self.setup, server.model_path)
-            yield Identified(LaunchFacts(hardware=self.facts.hardware, weights=weights), packages)
+            yield Identified(LaunchFacts(hardware=self.facts.hardware, weights=weights), server.packages)
             try:
                 bench = self._wait_until_ready(server, weights)
             finally:
@@ -132,7 +132,7 @@ class LaunchRun:
         try:
             shares = profile(bench, cell, Path(server.trace_dir or ""))
         except ProbeError as error:
-            yield self._finish(failures(self.launch, [cell], str(error))[0], server.log())
+            yield self._finish(failed_outcome(self.launch, cell, error.failure), server.log())
             return False
         yield Outcome(
             Measurement(
@@ -154,9 +154,10 @@ class LaunchRun:
         self._accepted_cell = wait_until_generating(server, bench, self.launch.cells, deadline_s)
         startup_s = time.monotonic() - server.started_s if server.process else None
         found = sampler.engine.facts(self.setup, sampler.series(), server.target.get_json, server.log())
-        self.provenance |= {"engine_settings": found.settings, "kernels": found.kernels}
-        if problem := sampler.engine.why_budget_is_unmet(self.setup, found):
-            raise LaunchError(problem)
+        self.provenance = replace(self.provenance, engine_settings=found.settings, kernels=found.kernels)
+        problem = sampler.engine.why_budget_is_unmet(self.setup, found)
+        if problem:
+            raise LaunchError(problem, Cause.CACHE_TOO_SMALL)
         self.started_cold = found.started_cold
         self._first_on_node = server.is_first_start()
         self._gpu_pids_when_ready = self.gpus.pids()
@@ -176,66 +177,68 @@ class LaunchRun:
         """Returns whether the engine is fit for another cell."""
         log_from_byte = server.process.log_bytes if server.process else 0
         try:
-            measurement, requests = yield from CellRun(bench, cell).run()
-            errors = requests["error"].drop_null().to_pylist()
-            parquet = to_parquet(self._redact_errors(requests) if errors else requests)
+            cell_run = CellRun(bench, cell)
+            measurement, requests = yield from cell_run.run()
+            failures, parquet = cell_run.failures, to_parquet(requests)
         except ProbeError as error:
-            errors, parquet = [str(error)], b""
-            measurement = failures(self.launch, [cell], str(error))[0].measurement
-        if stranger := self._stranger(server, bench):
-            reason = f"the GPU was shared: process {stranger} came onto it"
-            yield self._finish(failures(self.launch, [cell], reason, may_pass=True)[0], "")
+            failures, parquet = [error.failure], b""
+            measurement = failed_outcome(self.launch, cell, error.failure).measurement
+
+        intruder = self._other_process_on_gpus(server, bench)
+        if intruder:
+            shared = Failure(Cause.GPU_SHARED, f"the GPU was shared: process {intruder} came onto it")
+            yield self._finish(failed_outcome(self.launch, cell, shared, is_transient=True), "")
             return False
+
         if measurement.status == "ok":
             figures = launch_figures(replace(measurement, facts=self.facts), requests)
             if self.started_cold or self._first_on_node:
-                figures.pop("startup_s", None)
+                figures.pop(STARTUP.name, None)
             measurement = replace(measurement, figures=figures)
-        if measurement.status == "ok" and self.launch.repeat == 0:
-            started_s = time.monotonic()
-            try:
-                measurement = yield from self._quality.add_to(measurement, cell, bench, server.model_path)
-            except ProbeError as error:  # the timings stand
-                errors = [str(error)]
-                measurement = replace(
-                    measurement, note=f"quality not measured: {self.redactor.text(str(error))}"
-                )
-            if cell.probed or self.config.quality.tasks:
-                measurement = replace(measurement, quality_s=time.monotonic() - started_s)
-        died, fit = False, not any(error.startswith(TIMED_OUT) for error in errors)
+            if self.launch.repeat == 0:
+                measurement, failures = yield from self._check_quality(measurement, cell, server, bench)
+
+        has_died = False
+        is_fit = not any(failure.cause == Cause.TIMED_OUT for failure in failures)
         try:
-            if errors and fit:
-                fit = still_generates(server, bench, self._accepted_cell, log_from_byte)
+            if failures and is_fit:
+                is_fit = still_generates(server, bench, self._accepted_cell, log_from_byte)
             server.check_alive(0, log_from_byte)
         except LaunchError as error:
-            if died := measurement.status != "ok" or server.lost_its_port():
-                measurement = replace(measurement, status="failed", reason=str(error))
-            fit = False
-        yield self._finish(Outcome(measurement, parquet, may_pass=died), server.log(log_from_byte))
-        return fit
+            is_fit = False
+            has_died = measurement.status != "ok" or server.lost_its_port()
+            if has_died:
+                measurement = replace(
+                    measurement, status="failed", cause=error.failure.cause, reason=str(error)
+                )
+        yield self._finish(Outcome(measurement, parquet, is_transient=has_died), server.log(log_from_byte))
+        return is_fit
 
-    def _stranger(self, server: Server, bench: Bench) -> int | None:
-        if self.config.ray.allow_busy_gpus or not (
-            server.process and (pids := self.gpus.pids() | bench.sampler.gpu_pids)
-        ):
+    def _check_quality(
+        self, measurement: Measurement, cell: Cell, server: Server, bench: Bench
+    ) -> Generator[Activity, None, tuple[Measurement, list[Failure]]]:
+        started_s = time.monotonic()
+        failures = []
+        try:
+            measurement = yield from self._quality.add_to(measurement, cell, bench, server.model_path)
+        except ProbeError as error:  # the timings stand
+            failures.append(error.failure)
+            measurement = replace(measurement, note=f"quality not measured: {error}")
+        if cell.probed or self.config.quality.tasks:
+            measurement = replace(measurement, quality_s=time.monotonic() - started_s)
+        return measurement, failures
+
+    def _other_process_on_gpus(self, server: Server, bench: Bench) -> int | None:
+        if self.config.ray.allow_busy_gpus or not server.process:
             return None
-        return stranger_among(pids, server.process.descendants(), self._gpu_pids_when_ready)
-
-    def _redact_errors(self, requests: Any) -> Any:
-        errors = self.redactor.data(requests["error"].to_pylist())
-        return requests.set_column(
-            requests.schema.get_field_index("error"), requests.field("error"), [errors]
-        )
+        pids = self.gpus.pids() | bench.sampler.gpu_pids
+        if not pids:
+            return None
+        return other_process_among(pids, server.process.descendants(), self._gpu_pids_when_ready)
 
     def _finish(self, outcome: Outcome, cell_log: str) -> Outcome:
         log = self.startup_log + cell_log
-        profiler = sign_of_profiler(
-            self.provenance.get("command", []), self.provenance.get("environment", {}), log
-        )
-        measurement = replace(
-            outcome.measurement,
-            facts=replace(self.facts, profiler=profiler),
-            provenance=self.redactor.data(self.provenance),
-            reason=self.redactor.data(outcome.measurement.reason),
-        )
-        return replace(outcome, measurement=measurement, engine_log=self.redactor.text(log))
+        profiler = sign_of_profiler(self.provenance.command, self.provenance.environment, log)
+        facts = replace(self.facts, profiler=profiler)
+        measurement = replace(outcome.measurement, facts=facts, provenance=self.provenance)
+        return replace(outcome, measurement=measurement, engine_log=log)

@@ -1,6 +1,7 @@
 """Runs lm-eval's tasks against a live launch, in a process of their own."""
 
 import json
+import math
 import os
 import sys
 import tempfile
@@ -8,8 +9,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-from orchestrator.config.schema import Config, Quality
-from orchestrator.errors import LaunchError
+from orchestrator.records.config import Config, Quality
+from orchestrator.records.failure import LaunchError
+from orchestrator.records.result import Score
 from orchestrator.worker.bench import Bench, ProbeError
 from orchestrator.worker.process import GuardedProcess
 
@@ -18,7 +20,7 @@ _LOAD_TASKS = (
     "import sys; from lm_eval.tasks import TaskManager;"
     "TaskManager(include_path=sys.argv[1] or None).load(sys.argv[2:])"
 )
-Scores = dict[str, list[float | None]]  # task/metric -> [score, standard error]
+Scores = dict[str, Score]  # by task/metric
 
 
 def evaluate(
@@ -68,8 +70,9 @@ def evaluate(
                 raise ProbeError(
                     f"lm-eval was stopped after {time.monotonic() - started_s:.0f} s (timeouts.cell_s)"
                 )
-            if not (saved := next(Path(folder).rglob("results*.json"), None)):
-                raise ProbeError(f"lm-eval {process.obituary()}")
+            saved = next(Path(folder).rglob("results*.json"), None)
+            if not saved:
+                raise ProbeError(f"lm-eval {process.how_it_ended()}")
         return _scores(json.loads(saved.read_text())["results"], quality.tasks)
 
 
@@ -79,7 +82,7 @@ def fetch_tasks(config: Config) -> None:
     command = [sys.executable, "-P", "-c", _LOAD_TASKS, quality.include_path or "", *quality.tasks]
     with GuardedProcess(command, os.environ | _dataset_variables(config), None, grace_s=0) as process:
         if process.wait(None):
-            raise LaunchError(f"lm-eval {process.obituary()}")
+            raise LaunchError(f"lm-eval {process.how_it_ended()}")
 
 
 def _dataset_variables(config: Config) -> dict[str, str]:
@@ -92,8 +95,13 @@ def _scores(results: dict[str, dict[str, Any]], asked: tuple[str, ...]) -> Score
     for task in [task for task in asked if task in results] or results:
         for key, value in results[task].items():
             metric, comma, variant = key.partition(",")
-            if comma and isinstance(value, int | float) and not metric.endswith("_stderr"):
+            if comma and _is_figure(value) and not metric.endswith("_stderr"):
                 error = results[task].get(f"{metric}_stderr,{variant}")
                 name = f"{task}/{metric}" + ("" if variant == "none" else f"/{variant}")
-                scores[name] = [float(value), error if isinstance(error, float) else None]
+                scores[name] = Score(float(value), error if _is_figure(error) else None)
     return scores
+
+
+def _is_figure(value: object) -> bool:
+    """lm-eval also writes "N/A" and NaN."""
+    return isinstance(value, int | float) and math.isfinite(value)

@@ -6,13 +6,14 @@ from collections.abc import Generator
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from orchestrator.analysis.metrics import duration_s, meeting_limits, throughputs
+from orchestrator.analysis.validity import client_lag, why_invalid
 from orchestrator.engines.base import EngineSample
-from orchestrator.load.records import as_warmup
 from orchestrator.load.schedule import schedule, warmup
-from orchestrator.plan.records import Cell, Item
-from orchestrator.results.metrics import duration_s, meeting_limits, throughputs
-from orchestrator.results.records import Activity, Measurement, Sample
-from orchestrator.results.validity import client_lag, why_invalid
+from orchestrator.load.table import as_warmup
+from orchestrator.records.failure import Failure
+from orchestrator.records.measurement import Activity, Measurement, Sample
+from orchestrator.records.plan import Cell, Item
 from orchestrator.worker import rate_search
 from orchestrator.worker.bench import Bench
 from orchestrator.worker.rounds import first_measured
@@ -37,6 +38,7 @@ class CellRun:
         self._prompter = bench.prompter(cell, self._deadline_s)
         self._tables: list[pa.Table] = []
         self._samples: list[Sample] = []
+        self.failures: list[Failure] = []  # of the requests of its last round
         self._last_read = bench.sampler.read()
         self._counters: list[tuple[EngineSample, EngineSample]] = []  # before and after each round
         self._rounds_s: list[float] = []  # by the wall clock
@@ -51,12 +53,14 @@ class CellRun:
             items = self._items(None if rate == "search" else rate)
             yield from self._round(warmup(self._cell.load, items), "warming up")
             if rate == "search":
-                items = self._items((yield from self._search_rate(items)))
+                best_rate = yield from self._search_rate(items)
+                items = self._items(best_rate)
                 self._search_s = sum(self._rounds_s[1:])
             last_unmeasured = len(self._tables) - 1
             speeds = [_speed(self._tables[-1], items)]
             while (first := first_measured(speeds, self._bench.config.rounds)) is None:
-                speeds.append(_speed((yield from self._round(items, f"round {len(speeds)}")), items))
+                table = yield from self._round(items, f"round {len(speeds)}")
+                speeds.append(_speed(table, items))
             return self._result(last_unmeasured + first)
         except _RequestsFailed:
             return self._result(len(self._tables) - 1)
@@ -65,14 +69,12 @@ class CellRun:
         return schedule(self._cell.load, self._bench.config.seed, rate)
 
     def _search_rate(self, all_at_once: list[Item]) -> Generator[Activity, None, float]:
-        capacity = throughputs((yield from self._round(all_at_once, "finding the capacity")))[
-            "request_throughput"
-        ]
+        table = yield from self._round(all_at_once, "finding the capacity")
+        capacity = throughputs(table).request_throughput
         while rate := rate_search.next_rate(capacity, self._trials):
             table = yield from self._round(self._items(rate), f"trying {rate:.3g} requests/s")
-            passed = meeting_limits(table, self._workload.limits_ms) >= self._workload.min_attainment * len(
-                table
-            )
+            good = meeting_limits(table, self._workload.limits_ms)
+            passed = good >= self._workload.min_attainment * len(table)
             self._trials.append(rate_search.Trial(rate, passed, pc.mean(table["e2el_ms"]).as_py() / 1e3))
         return rate_search.best_rate(self._trials) or self._trials[-1].rate
 
@@ -83,16 +85,18 @@ class CellRun:
         for attempt in range(ATTEMPTS if number else 1):  # a second warm-up would not be cold
             requests, before = self._prompter.requests(items, number + attempt * NEW_PROMPTS), self._last_read
             with bench.sampler.during(number, self._sample_interval_s, scrape_share) as taken:
-                table = bench.send(requests, self._workload.concurrency, number, self._deadline_s)
+                sent = bench.send(requests, self._workload.concurrency, number, self._deadline_s)
             self._last_read = bench.sampler.read()
-            if (failed := table["error"].null_count < len(table)) or not (lagged := client_lag(table)):
+            table, self.failures = sent.requests, sent.failures
+            lagged = not self.failures and client_lag(table)
+            if not lagged:
                 break
         self._tables.append(table)
         self._rounds_s.append(time.monotonic() - started_s)
         self._samples += taken
         self._counters.append((before, self._last_read))
         # A client that lagged must not steer the search to a lower rate.
-        if failed or (lagged and number and self._workload.rate == "search"):
+        if self.failures or (lagged and number and self._workload.rate == "search"):
             raise _RequestsFailed
         interval_s = duration_s(table) / SAMPLES_PER_ROUND
         self._sample_interval_s = min(max(interval_s, MIN_SAMPLE_INTERVAL_S), MAX_SAMPLE_INTERVAL_S)
@@ -110,14 +114,15 @@ class CellRun:
             return sum(after - before for before, after in pairs) if known else None
 
         cached_tokens, queued = _whole(increase("cached_tokens_total")), increase("queued_total")
-        reason = why_invalid(requests, cached_tokens)
+        invalid = why_invalid(requests, self.failures, cached_tokens)
         max_rate = rate_search.best_rate(self._trials)
         measurement = Measurement(
             cell=self._cell.index,
             repeat=self._bench.repeat,
-            status="invalid" if reason else "ok",
-            reason=reason,
-            note=rate_search.caveat(self._trials) if self._trials and not reason else None,
+            status="invalid" if invalid else "ok",
+            cause=invalid.cause if invalid else None,
+            reason=invalid.reason if invalid else None,
+            note=rate_search.caveat(self._trials) if self._trials and not invalid else None,
             prompt_format="text" if self._prompter.text else "token ids",
             max_rate=max_rate,
             warmup_s=sum(self._rounds_s[:first]) - self._search_s,
@@ -140,7 +145,7 @@ class CellRun:
 def _speed(table: pa.Table, items: list[Item]) -> float:
     """In open loop, throughput only repeats the offered rate, so latency must show a cold engine."""
     if items[0].due_s is None:
-        return throughputs(table)["output_throughput"]
+        return throughputs(table).output_throughput
     return float(1 / pc.mean(table["e2el_ms"]).as_py())
 
 

@@ -69,7 +69,7 @@ class GuardedProcess:
         head, tail = os.pread(fd, half, from_byte).rpartition(b"\n")[0], os.pread(fd, half, end - half)
         return (head + b"\n[... cut ...]\n" + tail.partition(b"\n")[2]).decode(errors="replace")
 
-    def obituary(self, from_byte: int = 0) -> str:
+    def how_it_ended(self, from_byte: int = 0) -> str:
         code = self._guard.returncode
         how = f"was killed by signal {code - 128}" if code > 128 else f"exited with code {code}"
         return f"{how}: {root_cause(self.log(from_byte))}"

@@ -10,8 +10,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from orchestrator.load.schedule import schedule, warmup
-from orchestrator.plan.records import Cell
-from orchestrator.worker.bench import Bench, ProbeError
+from orchestrator.records.plan import Cell
+from orchestrator.worker.bench import Bench, ProbeError, require_success
 
 MAX_OUTPUT_LEN = 64  # a trace grows by megabytes with each step
 KEPT_KERNELS, MAX_NAME_CHARS = 40, 120
@@ -37,9 +37,7 @@ def profile(bench: Bench, cell: Cell, trace_dir: Path) -> dict[str, float]:
     items = [replace(item, output_len=min(item.output_len, MAX_OUTPUT_LEN)) for item in batch]
 
     def send(number: int) -> None:
-        errors = bench.send(prompter.requests(items, number), None, number, deadline_s)["error"].drop_null()
-        if len(errors):
-            raise ProbeError(errors[0].as_py())
+        require_success(bench.send(prompter.requests(items, number), None, number, deadline_s).failures)
 
     try:
         send(0)
@@ -55,7 +53,8 @@ def profile(bench: Bench, cell: Cell, trace_dir: Path) -> dict[str, float]:
             path.unlink()
     except (OSError, EOFError, ValueError) as error:
         raise ProbeError(str(error)) from None
-    if not (shares := kernel_shares(spans)):
+    shares = kernel_shares(spans)
+    if not shares:
         raise ProbeError("the engine wrote no trace")
     return shares
 

@@ -8,13 +8,13 @@ from collections import Counter
 from functools import cache
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import psutil
 
-from orchestrator.plan.records import Setup
-from orchestrator.redaction import REDACTED
+from orchestrator.records.measurement import Provenance
+from orchestrator.records.plan import Setup
+from orchestrator.text import REDACTED
 from orchestrator.worker.gpus import Gpus
 
 # Any variable may hold a secret, so values are kept only for those that bear on speed.
@@ -29,17 +29,17 @@ _PROFILING = re.compile(
 _PROFILING_IN_LOG = re.compile(r"Profiler started|Profiling starts")
 
 
-def describe_machine(gpus: Gpus) -> dict[str, Any]:
-    return {
-        "host": platform.node(),
-        "os": platform.platform(),
-        "cpu": _cpu(),
-        "cores": len(os.sched_getaffinity(0)),
-        "memory_bytes": psutil.virtual_memory().total,
-        "niceness": os.nice(0),
-        "gpus": gpus.describe(),
-        "client_packages": _client_packages(),
-    }
+def describe_machine(gpus: Gpus) -> Provenance:
+    return Provenance(
+        host=platform.node(),
+        os=platform.platform(),
+        cpu=_cpu(),
+        cores=len(os.sched_getaffinity(0)),
+        memory_bytes=psutil.virtual_memory().total,
+        niceness=os.nice(0),
+        gpus=gpus.describe(),
+        client_packages=_client_packages(),
+    )
 
 
 @cache
@@ -56,10 +56,11 @@ def cpu_name() -> str:
     return f"CPU: {_cpu()}, {len(os.sched_getaffinity(0))} cores"
 
 
-def hardware_name(setup: Setup, machine: dict[str, Any]) -> str:
+def hardware_name(setup: Setup, machine: Provenance) -> str:
     if setup.backend.url:
         return "unknown (endpoint)"
-    if cards := Counter(gpu["name"] for gpu in machine["gpus"]):
+    cards = Counter(gpu.name for gpu in machine.gpus)
+    if cards:
         return ", ".join(f"{count} x {name}" for name, count in cards.items())
     return cpu_name()
 

@@ -5,8 +5,8 @@ from collections.abc import Generator
 
 from msgspec.structs import replace
 
-from orchestrator.plan.records import Cell
-from orchestrator.results.records import Activity, Measurement
+from orchestrator.records.measurement import Activity, Measurement
+from orchestrator.records.plan import Cell
 from orchestrator.worker.bench import Bench
 from orchestrator.worker.lm_eval import Scores, evaluate
 from orchestrator.worker.recall import Recall, recall

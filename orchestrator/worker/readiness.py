@@ -4,8 +4,9 @@ import time
 from collections.abc import Sequence
 
 from orchestrator.engines import engine_for
-from orchestrator.errors import LaunchError
-from orchestrator.plan.records import Cell, Setup
+from orchestrator.load.target import StatusError
+from orchestrator.records.failure import Cause, LaunchError, cause_of_status
+from orchestrator.records.plan import Cell, Setup
 from orchestrator.worker.bench import Bench, ProbeError
 from orchestrator.worker.server import Server
 
@@ -23,8 +24,12 @@ def wait_until_listed(server: Server, setup: Setup, deadline_s: float) -> str:
         except OSError as error:
             if server.served_model and not ours and not isinstance(error, ConnectionError):
                 return server.served_model  # it listens, and the name is known: the probe decides
-            if isinstance(error, PermissionError) or not server.process:
-                raise LaunchError(f"{server.target.url} does not answer: {error}") from None
+            is_refused = (
+                isinstance(error, StatusError) and cause_of_status(error.http_status) == Cause.ACCESS_REFUSED
+            )
+            if is_refused or not server.process:
+                cause = Cause.ACCESS_REFUSED if is_refused else Cause.UNREACHABLE
+                raise LaunchError(f"{server.target.url} does not answer: {error}", cause) from None
             problem = str(error)
         else:
             names = [str(model.get("id")) for model in server.target.get_json("/v1/models").get("data") or []]
@@ -48,14 +53,16 @@ def wait_until_generating(server: Server, bench: Bench, cells: Sequence[Cell], d
             bench.probe(untried[-1], deadline_s)
             return untried[-1]
         except ProbeError as error:
-            refused = str(error).startswith("HTTP 4")
-            if server.process and str(error).startswith(("HTTP 503", "cannot connect")):
+            failure = error.failure
+            refused = failure.http_status in range(400, 500)
+            is_starting = failure.http_status == 503 or failure.cause == Cause.UNREACHABLE
+            if server.process and is_starting:
                 _pause_before_retry(server, deadline_s, str(error))
             elif refused and len(untried) > 1:
                 untried.pop()
             else:
                 server.check_alive(0 if refused else DYING_S)
-                raise LaunchError(f"the server does not generate: {error}") from None
+                raise LaunchError(f"the server does not generate: {error}", failure.cause) from None
 
 
 def still_generates(server: Server, bench: Bench, cell: Cell, log_from_byte: int) -> bool:
@@ -71,4 +78,6 @@ def still_generates(server: Server, bench: Bench, cell: Cell, log_from_byte: int
 def _pause_before_retry(server: Server, deadline_s: float, problem: str) -> None:
     server.check_alive(READY_POLL_S)
     if time.monotonic() > deadline_s:
-        raise LaunchError(f"the engine was not ready within timeouts.start_s: {problem}")
+        raise LaunchError(
+            f"the engine was not ready within timeouts.start_s: {problem}", Cause.ENGINE_NOT_READY
+        )

@@ -7,7 +7,7 @@ from msgspec import Struct
 from orchestrator.load.prompts import TAG_WORDS
 from orchestrator.load.words import WORDS
 from orchestrator.plan.quality import ANSWER_TOKENS, SPARE_TOKENS
-from orchestrator.plan.records import Cell
+from orchestrator.records.plan import Cell
 from orchestrator.worker.bench import Bench
 
 MIN_QUESTIONS, MAX_QUESTIONS, REQUESTS_PER_QUESTION = 2, 8, 4
@@ -42,7 +42,7 @@ def recall(bench: Bench, cell: Cell, context_tokens: int, deadline_s: float) -> 
     draw = random.Random(f"{bench.config.seed}/{tokens}")
     numbers = [str(draw.randrange(10_000, 100_000)) for _ in range(count)]
     texts = [_text(draw, filler_words, number, (n + 0.5) / count) for n, number in enumerate(numbers)]
-    answers = bench.ask([prompter.question(text, tokens, ANSWER_TOKENS) for text in texts], deadline_s)
+    answers = bench.answers_to([prompter.question(text, tokens, ANSWER_TOKENS) for text in texts], deadline_s)
     return Recall(
         sum(number in answer for number, answer in zip(numbers, answers, strict=True)) / count, answers
     )
@@ -50,7 +50,11 @@ def recall(bench: Bench, cell: Cell, context_tokens: int, deadline_s: float) -> 
 
 def _text(draw: random.Random, filler_words: int, number: str, depth: float) -> str:
     sentences = []
-    while (filler_words := filler_words - len((sentence := draw.choice(_FILLER)).split()) - 1) >= 0:
+    while True:
+        sentence = draw.choice(_FILLER)
+        filler_words -= len(sentence.split()) + 1
+        if filler_words < 0:
+            break
         sentences.append(f" {sentence}.")
     sentences.insert(round(depth * len(sentences)), _FACT.format(number))
     return " ".join(draw.choices(WORDS, k=TAG_WORDS)) + "".join(sentences) + _QUESTION

@@ -18,6 +18,12 @@ def root_cause(log: str) -> str:
     log = _CAUSE_ON_NEXT_LINE.sub(r"\1: ", _COLOUR.sub("", log))
     log = _BARE_ASSERTION.sub(r"\2: \1", log)
     lines = [line.strip() for line in log.splitlines() if line.strip()]
-    errors = [(match[0], line) for line in lines if (match := _ERROR.search(line[:2000]))]
-    causes = [error for error, line in errors if not _AFTERMATH.search(line)]
-    return (causes or [error for error, _ in errors] or lines or ["it printed nothing"])[-1]
+    errors, causes = [], []
+    for line in lines:
+        error = _ERROR.search(line[:2000])
+        if error:
+            errors.append(error[0])
+        if error and not _AFTERMATH.search(line):
+            causes.append(error[0])
+    candidates = causes or errors or lines
+    return candidates[-1] if candidates else "it printed nothing"

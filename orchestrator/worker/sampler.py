@@ -7,14 +7,14 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import msgspec
+from msgspec.structs import replace
 from prometheus_client.parser import text_string_to_metric_families
 
 from orchestrator.engines import engines
 from orchestrator.engines.base import Engine, EngineSample, Series
 from orchestrator.load.target import Target
-from orchestrator.results.records import Sample
-from orchestrator.worker.gpus import Gpus, GpuSample
+from orchestrator.records.measurement import Readings, Sample
+from orchestrator.worker.gpus import Gpus
 
 THINNING = 0.03  # of the time so far: a long round gives hundreds of samples, not thousands
 GOLDEN_RATIO = 1.618
@@ -62,7 +62,7 @@ class Sampler:
 
         An engine streams nothing while it renders /metrics, so that may take only `scrape_share` of the time.
         """
-        taken: list[tuple[float, list[bytes], GpuSample]] = []
+        taken: list[tuple[float, list[bytes], Readings]] = []
         done = threading.Event()
         started_s, between_scrapes_s = time.time(), self._scrape_s / scrape_share
 
@@ -95,10 +95,9 @@ class Sampler:
             thread.join()
         for at_s, lines, gpu in taken:
             engine = self.engine.sample(parse_series(lines))
-            values = {name: getattr(engine, name) for name in ("kv_usage", "running", "waiting")}
-            values |= {f"gpu_{name}": value for name, value in msgspec.structs.asdict(gpu).items()}
-            if known := {name: value for name, value in values.items() if value is not None}:
-                samples.append(Sample(at_s, round_number, known))
+            values = replace(gpu, kv_usage=engine.kv_usage, running=engine.running, waiting=engine.waiting)
+            if values != Readings():
+                samples.append(Sample(at_s, round_number, values))
 
     def _lines(self) -> list[bytes]:
         return wanted_lines(self._page(), self.engine) if self.engine.metric_names else []
@@ -115,10 +114,10 @@ def longest_idle_s(samples: list[Sample], open_loop: bool) -> float | None:
     longest_s, since, has_work = None, None, not open_loop
     for sample in samples:
         values = sample.values
-        if open_loop and "running" in values:
-            has_work = bool(values["running"] or values.get("waiting"))
-        if "gpu_utilization" in values:
-            if not has_work or values["gpu_utilization"] > IDLE_UTILIZATION:
+        if open_loop and values.running is not None:
+            has_work = bool(values.running or values.waiting)
+        if values.gpu_utilization is not None:
+            if not has_work or values.gpu_utilization > IDLE_UTILIZATION:
                 since = None
             elif since is None or since.round != sample.round:
                 since = sample

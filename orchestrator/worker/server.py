@@ -10,15 +10,14 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from orchestrator.config.schema import Config
 from orchestrator.engines import engine_for
 from orchestrator.engines.base import Site
 from orchestrator.engines.command import fill
-from orchestrator.errors import LaunchError
 from orchestrator.load.target import Target
-from orchestrator.plan.records import PROFILE_REPEAT, Launch, Setup
+from orchestrator.records.config import Config
+from orchestrator.records.failure import Cause, LaunchError
+from orchestrator.records.plan import PROFILE_REPEAT, Launch, Setup
 from orchestrator.worker.cache import built_once
 from orchestrator.worker.claims import take
 from orchestrator.worker.environments import engine_caches, ensure_python, installed_packages
@@ -54,7 +53,9 @@ class Server:
     target: Target
     served_model: str | None  # None until the server has told us
     process: GuardedProcess | None = None
-    provenance: dict[str, Any] = field(default_factory=dict)
+    command: list[str] = field(default_factory=list)
+    environment: dict[str, str] = field(default_factory=dict)  # as it is recorded
+    packages: dict[str, str] = field(default_factory=dict)
     model_path: str = ""
     trace_dir: str | None = None
     port: int | None = None
@@ -70,7 +71,7 @@ class Server:
 
     def check_alive(self, wait_s: float = 0, log_from_byte: int = 0) -> None:
         if self.process and self.process.wait(wait_s) is not None:
-            raise LaunchError(f"the engine {self.process.obituary(log_from_byte)}")
+            raise LaunchError(f"the engine {self.process.how_it_ended(log_from_byte)}", Cause.ENGINE_EXITED)
 
 
 def prepare(setup: Setup, config: Config) -> tuple[str, str]:
@@ -124,14 +125,16 @@ def serve(launch: Launch, config: Config, cwd: str) -> Iterator[Server]:
         working_dir = cwd if Path(cwd).is_dir() else None
         process = GuardedProcess(command, env, working_dir, engine.stop_grace_s, engine.fatal_pattern)
         yield Server(
-            Target(f"http://127.0.0.1:{port}", _api_key(setup, env)),
-            name if engine.installable else backend.served_model,
-            stack.enter_context(process),
-            {"command": command, "environment": describe_environment(env, setup), "packages": packages},
-            model_path,
-            trace_dir,
-            port,
-            lambda: bool(compiled and _is_first_start(setup, compiled)),
+            target=Target(f"http://127.0.0.1:{port}", _api_key(setup, env)),
+            served_model=name if engine.installable else backend.served_model,
+            process=stack.enter_context(process),
+            command=command,
+            environment=describe_environment(env, setup),
+            packages=packages,
+            model_path=model_path,
+            trace_dir=trace_dir,
+            port=port,
+            is_first_start=lambda: bool(compiled and _is_first_start(setup, compiled)),
         )
 
 

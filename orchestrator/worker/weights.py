@@ -10,10 +10,10 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock
 
-from orchestrator.errors import LaunchError
-from orchestrator.plan import shape
-from orchestrator.plan.records import Setup
-from orchestrator.plan.shape import Model
+from orchestrator.config import shape
+from orchestrator.records.failure import LaunchError
+from orchestrator.records.model import Model
+from orchestrator.records.plan import Setup
 from orchestrator.worker import hub
 from orchestrator.worker.cache import MARKER, built_once, find_built, folder_for
 from orchestrator.worker.dummy_model import dummy_files
@@ -63,7 +63,8 @@ def copy_into_cache(hub_id: str, cache_dir: Path) -> None:
 
 def _link_to_hub_cache(hub_id: str, cache_dir: Path) -> Path:
     with _fetching(hub_id, cache_dir):
-        if fetched_meanwhile := cached_weights(hub_id, cache_dir):
+        fetched_meanwhile = cached_weights(hub_id, cache_dir)
+        if fetched_meanwhile:
             return fetched_meanwhile
         snapshot = hub.download(hub_id)
         _replace_entry(hub_id, cache_dir, lambda entry: (entry / snapshot.name).symlink_to(snapshot))

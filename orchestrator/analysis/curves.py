@@ -1,0 +1,122 @@
+"""One method or backend against another, by input length, with the judge's verdict at each length."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from orchestrator.analysis.findings import uncompressed_among
+from orchestrator.analysis.identity import lines_along, why_different
+from orchestrator.analysis.judge import Judge
+from orchestrator.analysis.pairing import pair_up
+from orchestrator.analysis.policy import Policy
+from orchestrator.analysis.run_findings import load_bound
+from orchestrator.analysis.subject import has_finding
+from orchestrator.records.field import Field
+from orchestrator.records.method import UNCOMPRESSED
+from orchestrator.records.result import (
+    BACKEND,
+    COMPRESSION_METHOD,
+    INPUT_LEN,
+    MAX_RATE,
+    MEAN_E2EL,
+    OUTPUT_THROUGHPUT,
+    RULES,
+    CellResult,
+)
+from orchestrator.records.sweep import SweepResults
+from orchestrator.records.verdict import Judgement, Pair
+
+_MEASURES = {MAX_RATE: "highest rate", MEAN_E2EL: "speed by mean E2EL", OUTPUT_THROUGHPUT: "output tokens/s"}
+BothSides = tuple[CellResult, CellResult]  # base, new
+
+
+class Point(Struct, frozen=True):
+    base: CellResult
+    new: CellResult
+    speedup: float
+    judgement: Judgement
+
+    @property
+    def length(self) -> int | None:
+        return self.new.input_len
+
+
+class Curve(Struct, frozen=True):
+    points: list[Point]
+    measure: str
+    judge: Judge
+
+    @property
+    def base(self) -> CellResult:
+        return self.points[0].base
+
+    @property
+    def new(self) -> CellResult:
+        return self.points[0].new
+
+
+def compression_curves(results: Sequence[CellResult], policy: Policy) -> list[Curve]:
+    """Each is a comparison of its own."""
+    pairs = []
+    for methods in lines_along(results, COMPRESSION_METHOD):
+        base = uncompressed_among(methods)
+        if base:
+            pairs += [(base, new) for new in methods if new.compression_method != UNCOMPRESSED]
+    lines = _lines_by_length(pairs, COMPRESSION_METHOD)
+    return list(filter(None, (_curve(line, Judge(line, policy)) for line in lines)))
+
+
+def backend_comparisons(sweep: SweepResults) -> list[Sequence[Pair]]:
+    """The sweep's own. Then each further backend, such as another engine, against the first base."""
+    by_backend = defaultdict(list)
+    for result in sweep.cells:
+        by_backend[result.backend].append(result)
+    already_compared = {new.backend for _, new in sweep.paired_cells}
+    bases = [results for backend, results in by_backend.items() if backend not in already_compared]
+    return [sweep.paired_cells, *(pair_up(bases[0], other) for other in bases[1:])]
+
+
+def backend_curves(comparison: Sequence[Pair], policy: Policy) -> list[Curve]:
+    judge = Judge(comparison, policy)
+    lines = _lines_by_length([(base, new) for base, new in comparison if base and new], BACKEND)
+    return list(filter(None, (_curve(line, judge) for line in lines)))
+
+
+def _lines_by_length(pairs: Sequence[BothSides], along: Field) -> Iterator[list[BothSides]]:
+    base_of = {id(new): base for base, new in pairs}
+    usable = [
+        new
+        for base, new in pairs
+        if _has_speed(base) and _has_speed(new) and not why_different(base, new, along)
+    ]
+    for line in lines_along(usable, INPUT_LEN):
+        line.sort(key=lambda result: result.input_len or 0)
+        yield [(base_of[id(new)], new) for new in line]
+
+
+def _has_speed(result: CellResult) -> bool:
+    return result.status == "ok" and OUTPUT_THROUGHPUT.name in result.per_launch
+
+
+def _curve(line: list[BothSides], judge: Judge) -> Curve | None:
+    results = [result for pair in line for result in pair]
+    metric = _measure_of_speed(results)
+    if not all(metric.name in result.per_launch for result in results):  # other tools may leave E2EL out
+        return None
+    points = []
+    for base, new in line:
+        judgement = judge.figure(base, new, metric.name)
+        ratio = 1 + (judgement.change_pct or 0) / 100
+        speedup = ratio if RULES[metric.name].higher_is_better else 1 / ratio
+        points.append(Point(base, new, speedup, judgement))
+    return Curve(points, _MEASURES[metric], judge)
+
+
+def _measure_of_speed(results: Sequence[CellResult]) -> Field:
+    if all(result.max_rate for result in results):
+        return MAX_RATE
+    # A server that keeps up with an open loop has the throughput that it was offered.
+    if any(result.trace or has_finding(result, load_bound) for result in results):
+        return MEAN_E2EL
+    return OUTPUT_THROUGHPUT

@@ -1,0 +1,97 @@
+"""What differed between the two sides of a regression, likeliest cause first. It proves no cause."""
+
+from collections.abc import Iterator, Mapping
+
+from orchestrator.analysis.identity import known_to_differ
+from orchestrator.analysis.setups import ENGINE_SETTINGS, KERNELS
+from orchestrator.records.result import CellResult, fields_of
+from orchestrator.records.sweep import SetupDescription
+
+MOST_IN_A_SECTION = 8
+MOVED = 0.03
+# Packages with kernels or on the request path come before the rest.
+_SUSPECTS = (
+    "flash",
+    "kernel",
+    "torch",
+    "triton",
+    "xformers",
+    "nvidia",
+    "cuda",
+    "vllm",
+    "sglang",
+    "transformers",
+    "numpy",
+)
+
+
+def what_differed(base: CellResult, new: CellResult, setups: Mapping[str, SetupDescription]) -> list[str]:
+    before, after = setups.get(base.setup_id or "", {}), setups.get(new.setup_id or "", {})
+    sections = {name: _section(name, before[name], after[name]) for name in before if name in after}
+    kernels = sections.pop(KERNELS, None)
+    lines = [
+        *_facts(base, new, CellResult.attention_backend, CellResult.kv_cache_dtype),
+        kernels,
+        *_facts(base, new, CellResult.kv_capacity_tokens),
+        f"profiler: {base.profiler} -> {new.profiler}" if base.profiler != new.profiler else None,
+        *sections.values(),
+        *_facts(base, new, CellResult.backend_version),
+        _phases(base, new),
+        *_profile(base.kernel_shares, new.kernel_shares),
+    ]
+    return [line for line in lines if line]
+
+
+def _facts(base: CellResult, new: CellResult, *attributes: object) -> Iterator[str]:
+    for field in known_to_differ(base, new, fields_of(*attributes)):
+        yield f"{field.name}: {field.of(base)} -> {field.of(new)}"
+
+
+def _section(title: str, before: dict[str, str], after: dict[str, str]) -> str | None:
+    # A new release adds and drops settings by the dozen; one that both have, and that changed, tells more.
+    names = before.keys() & after.keys() if title == ENGINE_SETTINGS else before.keys() | after.keys()
+    changed = sorted((name for name in names if before.get(name) != after.get(name)), key=_likeliest_first)
+    shown = [
+        f"{name} {before.get(name, 'unset')[:200]} -> {after.get(name, 'unset')[:200]}"
+        for name in changed[:MOST_IN_A_SECTION]
+    ]
+    more = f"; and {len(changed) - len(shown)} more" if len(changed) > len(shown) else ""
+    return f"{title}: {'; '.join(shown)}{more}" if changed else None
+
+
+def _likeliest_first(name: str) -> tuple[int, str]:
+    ranks = (rank for rank, part in enumerate(_SUSPECTS) if part in name)
+    return next(ranks, len(_SUSPECTS)), name
+
+
+def _phases(base: CellResult, new: CellResult) -> str | None:
+    """Splits the change in a request's mean time."""
+    knows_queue = base.mean_queue_ms is not None and new.mean_queue_ms is not None
+    before, after = _phases_ms(base, knows_queue), _phases_ms(new, knows_queue)
+    if not (before and after):
+        return None
+    order = sorted(before, key=lambda phase: before[phase] - after[phase])
+    figures = ", ".join(f"{phase} {before[phase]:,.1f} -> {after[phase]:,.1f} ms" for phase in order)
+    worst = order[0]
+    has_moved = after[worst] - before[worst] > MOVED * before[worst]
+    summary = f"{worst} moved most" if has_moved else "no phase got slower"
+    return f"{summary}: {figures} for each request"
+
+
+def _phases_ms(result: CellResult, knows_queue: bool) -> dict[str, float]:
+    if not (result.mean_ttft_ms and result.mean_e2el_ms):
+        return {}
+    decode_ms = result.mean_e2el_ms - result.mean_ttft_ms
+    if not knows_queue:
+        return {"prefill or queueing": result.mean_ttft_ms, "decode": decode_ms}
+    queue_ms = result.mean_queue_ms or 0.0
+    return {"queueing": queue_ms, "prefill": max(0, result.mean_ttft_ms - queue_ms), "decode": decode_ms}
+
+
+def _profile(before: dict[str, float], after: dict[str, float]) -> Iterator[str]:
+    if before and after:
+        names = sorted(
+            before.keys() | after.keys(), key=lambda name: -abs(after.get(name, 0) - before.get(name, 0))
+        )
+        shares = (f"{name} {before.get(name, 0):.1%} -> {after.get(name, 0):.1%}" for name in names[:5])
+        yield f"share of kernel time: {'; '.join(shares)}"

@@ -1,0 +1,121 @@
+"""A verdict for each metric of each pair of cells. Tables, sentences, findings and charts only word these."""
+
+import math
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from orchestrator.analysis.identity import why_different
+from orchestrator.analysis.policy import QUALITY, Policy
+from orchestrator.analysis.statistics import Estimate, decide, estimate_from_launches
+from orchestrator.records.result import BACKEND, FIELDS, MAX_RATE, RECALL, CellResult, Score
+from orchestrator.records.verdict import STATUS, Compared, Judgement, Pair, Verdict
+
+
+class Judge:
+    """Of one comparison, over whose pairs and metrics the chance of a false alarm is divided."""
+
+    def __init__(self, pairs: Sequence[Pair], policy: Policy) -> None:
+        self.policy = policy
+        figures = sum(len(self._metrics(base, new)) for base, new in pairs if base and new)
+        # The results of a sweep that stopped when it liked must be judged as strictly as it judged them.
+        interim_checks = max((side.interim_checks or 1 for pair in pairs for side in pair if side), default=1)
+        self._tests = max(1, figures) * interim_checks
+
+    def figure(self, base: CellResult, new: CellResult, metric: str) -> Judgement:
+        rule = self.policy.rule_for(metric, base, new)
+        estimate = estimate_from_launches(metric, base.per_launch[metric], new.per_launch[metric], rule)
+        return decide(estimate, rule, self._tests)
+
+    def quality(self, base: CellResult, new: CellResult) -> list[Judgement]:
+        scores = {}
+        if base.retrieval_accuracy is not None and new.retrieval_accuracy is not None:
+            scores[RECALL.name] = _recall_scores(base, new)
+        for name in sorted(base.eval_scores.keys() & new.eval_scores.keys()):
+            scores[eval_metric(name)] = base.eval_scores[name], new.eval_scores[name]
+        # Nothing is relative to a score of 0.
+        return [
+            self._score(metric, before, after) for metric, (before, after) in scores.items() if before.value
+        ]
+
+    def backends(self, base: CellResult | None, new: CellResult | None) -> list[Judgement]:
+        """All that there is to say of one cell on two backends, or in two sweeps."""
+        if not (base and new):
+            side = "new" if base else "base"
+            return [Judgement(metric=STATUS, verdict="incomparable", reason=f"missing in {side}")]
+        difference = why_different(base, new, along=BACKEND)
+        if difference:
+            return self._incomparable(base, new, difference)
+        if base.status != "ok" or new.status != "ok":
+            return [judge_status(base, new)]
+
+        judgements = []
+        if base.max_rate and not new.max_rate:
+            judgements.append(
+                Judgement(metric=MAX_RATE.name, base=base.max_rate, verdict="regressed", reason=new.note)
+            )
+        judgements += [self.figure(base, new, metric) for metric in self._metrics(base, new)]
+        if QUALITY in self.policy.metrics:
+            judgements += self.quality(base, new)
+        return judgements or [
+            Judgement(metric=STATUS, verdict="incomparable", reason="the two have no metric in common")
+        ]
+
+    def _metrics(self, base: CellResult, new: CellResult) -> list[str]:
+        return self.policy.metrics_for(new.rate, base.per_launch.keys() & new.per_launch.keys())
+
+    def _incomparable(self, base: CellResult, new: CellResult, reason: str) -> list[Judgement]:
+        unjudged = Judgement(metric=STATUS, verdict="incomparable", reason=reason)
+        fields = [FIELDS[metric] for metric in self._metrics(base, new)]
+        side_by_side = [
+            replace(unjudged, metric=field.name, base=field.of(base), new=field.of(new)) for field in fields
+        ]
+        return side_by_side or [unjudged]
+
+    def _score(self, metric: str, base: Score, new: Score) -> Judgement:
+        rule = self.policy.rule_for_score(metric)
+        errors = [
+            score.value * rule.noise_pct / 100 if score.error is None else score.error
+            for score in (base, new)
+        ]
+        estimate = Estimate(
+            metric=metric,
+            base=base.value,
+            new=new.value,
+            error=math.hypot(*errors) / abs(base.value),
+            freedom=math.inf,
+            is_logarithmic=False,
+        )
+        return decide(estimate, rule, self._tests)
+
+
+def compare(pairs: Sequence[Pair], policy: Policy) -> list[Compared]:
+    judge = Judge(pairs, policy)
+    return [Compared(base, new, judge.backends(base, new)) for base, new in pairs]
+
+
+def judge_status(base: CellResult, new: CellResult) -> Judgement:
+    """For a pair with a side that is not `ok`."""
+    side, result = ("new", new) if new.status != "ok" else ("base", base)
+    verdict: Verdict = "inconclusive" if result.is_broken else "incomparable"
+    if base.status == "ok" and new.fails_through_the_engine:
+        verdict = "regressed"
+    reason = f"{side} is {result.status}: {result.reason or 'it did not run'}"
+    return Judgement(metric=STATUS, verdict=verdict, reason=reason)
+
+
+def eval_metric(score_name: str) -> str:
+    return f"eval/{score_name}"
+
+
+def _recall_scores(base: CellResult, new: CellResult) -> tuple[Score, Score]:
+    if base.probe_answers == new.probe_answers:  # no doubt is left
+        same = Score(base.retrieval_accuracy or 0.0, 0)
+        return same, same
+    return _recall_score(base), _recall_score(new)
+
+
+def _recall_score(result: CellResult) -> Score:
+    accuracy, questions = result.retrieval_accuracy or 0.0, len(result.probe_answers)
+    smoothed = (accuracy * questions + 1) / (questions + 2)  # all or none right is no certainty
+    return Score(accuracy, math.sqrt(smoothed * (1 - smoothed) / (questions + 2)))

@@ -1,0 +1,38 @@
+"""A planned cell as a result that has no figures yet."""
+
+from msgspec.structs import asdict
+
+from orchestrator.records.plan import Cell, Setup
+from orchestrator.records.result import CellResult
+
+
+def planned_result(cell: Cell) -> CellResult:
+    setup, skip = cell.setup, cell.skip
+    return CellResult(
+        **asdict(cell.workload),
+        **asdict(cell.kv),
+        model=cell.model.name,
+        backend=setup.backend_name,
+        compression=cell.compression,
+        gpu_type=setup.gpu_type,
+        file_digest=cell.load.file_digest,
+        dummy_weights=setup.dummy_weights,
+        kv_budget_bytes=setup.kv_budget_bytes,
+        tensor_parallel=setup.tensor_parallel,
+        gpus=setup.gpus,
+        backend_version=setup.backend.version,
+        compression_method=cell.method_name,
+        compression_kind=cell.method.kind,
+        interim_checks=cell.interim_checks,
+        status="skipped" if skip else "planned",
+        cause=skip.cause if skip else None,
+        reason=skip.reason if skip else None,
+        note=stand_in_note(setup),
+    )
+
+
+def stand_in_note(setup: Setup) -> str | None:
+    if not setup.stands_in_for:
+        return None
+    engine = " ".join(filter(None, [setup.backend.kind, setup.backend.version]))
+    return f"{engine} stands in for {setup.stands_in_for}"

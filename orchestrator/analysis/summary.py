@@ -1,0 +1,208 @@
+"""Reduces a cell's measurements, one from each launch, to its result."""
+
+from collections.abc import Callable, Iterable, Sequence
+from statistics import fmean
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec.structs import asdict, replace
+
+from orchestrator.analysis.metrics import (
+    duration_s,
+    measured,
+    meeting_limits,
+    thin_percentiles,
+    throughputs,
+    timings,
+)
+from orchestrator.analysis.statistics import round_errors_pct
+from orchestrator.records.config import latency_limits_ms
+from orchestrator.records.failure import Cause
+from orchestrator.records.measurement import Measurement, Readings, Sample
+from orchestrator.records.result import MAX_RATE, RULES, STARTUP, CellResult
+
+MAX_REASON_CHARS = 600
+ENOUGH_SAMPLES = 8
+_WORSE_AND_WORSE = ("ok", "invalid", "failed")
+
+
+def summarize(
+    planned: CellResult, measurements: Sequence[Measurement], all_requests: pa.Table | None
+) -> CellResult:
+    """Timings are given only for a cell that is `ok` in every launch."""
+    worst = max(measurements, key=lambda measurement: _WORSE_AND_WORSE.index(measurement.status))
+    facts = {name: value for name, value in asdict(worst.facts).items() if value is not None}
+    reason = worst.reason and worst.reason[:MAX_REASON_CHARS]
+    result = replace(planned, **facts, status=worst.status, cause=worst.cause, reason=reason)
+    if all_requests is None:
+        return result
+
+    requests = measured(all_requests)
+    result = replace(result, prompt_format=worst.prompt_format)
+    result = _with_launches(result, measurements)
+    result = _with_counts(result, requests)
+    result = _with_samples(result, [sample for measurement in measurements for sample in measurement.samples])
+    machines = {measurement.facts.hardware for measurement in measurements if measurement.status == "ok"}
+    if len(machines) > 1:
+        reason = f"its launches ran on different hardware: {sorted(map(str, machines))}"
+        return replace(result, status="invalid", cause=Cause.MIXED_HARDWARE, reason=reason)
+    if result.status != "ok":
+        return result
+
+    result = _with_timings(result, measurements, requests)
+    result = _with_open_loop(result, measurements, requests)
+    result = _with_cold_round(result, all_requests)
+    return _with_quality(result, measurements[0])
+
+
+def launch_figures(measurement: Measurement, all_requests: pa.Table) -> dict[str, float]:
+    """The launch is the replicate, so comparisons need each one's own figures."""
+    figures = (
+        timings(measured(all_requests)) | asdict(measurement.facts) | {MAX_RATE.name: measurement.max_rate}
+    )
+    return {metric: float(f"{value:.7g}") for metric, value in figures.items() if metric in RULES and value}
+
+
+def with_note(result: CellResult, note: str | None) -> CellResult:
+    return replace(result, note="; ".join(filter(None, [result.note, note])) or None)
+
+
+def _with_launches(result: CellResult, launches: Sequence[Measurement]) -> CellResult:
+    warm_startups_s = _per_launch(launches).get(STARTUP.name)
+    startups_s = warm_startups_s or _known(launch.facts.startup_s for launch in launches)
+    queues_ms = _known(launch.mean_queue_ms for launch in launches)
+    capacities = [launch.facts.kv_capacity_tokens for launch in launches if launch.facts.kv_capacity_tokens]
+    result = replace(
+        result,
+        launches=len(launches),
+        kv_capacity_tokens=min(capacities, default=None),
+        startup_s=fmean(startups_s) if startups_s else None,
+        cell_s=fmean(launch.cell_s for launch in launches) or None,
+        preemptions=_total([launch.preemptions for launch in launches]),
+        prefix_cache_hit_tokens=_total([launch.cached_tokens for launch in launches]),
+        gpu_idle_s=max(_known(launch.gpu_idle_s for launch in launches), default=None),
+        mean_queue_ms=fmean(queues_ms) if queues_ms else None,
+    )
+    return with_note(result, next((launch.note for launch in launches if launch.note), None))
+
+
+def _with_counts(result: CellResult, requests: pa.Table) -> CellResult:
+    completed = requests["error"].null_count
+    rounds = set(zip(requests["launch"].to_pylist(), requests["round"].to_pylist(), strict=True))
+    return replace(
+        result,
+        completed=completed,
+        failed=len(requests) - completed,
+        rounds=len(rounds),
+        mean_input_tokens=pc.mean(requests["input_tokens"]).as_py(),
+        mean_output_tokens=pc.mean(requests["output_tokens"]).as_py(),
+        mean_dispatch_lag_ms=pc.mean(requests["dispatch_lag_ms"]).as_py(),
+        max_dispatch_lag_ms=pc.max(requests["dispatch_lag_ms"]).as_py(),
+        mean_read_lag_ms=pc.mean(requests["read_lag_ms"]).as_py(),
+    )
+
+
+def _with_samples(result: CellResult, samples: Sequence[Sample]) -> CellResult:
+    def peak(reading: Callable[[Readings], float | None]) -> float | None:
+        return max(_known(reading(sample.values) for sample in samples), default=None)
+
+    def mean(reading: Callable[[Readings], float | None]) -> float | None:
+        values = _known(reading(sample.values) for sample in samples if sample.round)
+        if len(values) < ENOUGH_SAMPLES:  # the warm-up has the cell's shape and is sampled densely
+            values = _known(reading(sample.values) for sample in samples)
+        return fmean(values) if values else None
+
+    result = replace(
+        result,
+        gpu_utilization_mean=mean(lambda values: values.gpu_utilization),
+        gpu_memory_bytes_peak=peak(lambda values: values.gpu_memory_bytes),
+        gpu_power_w_mean=mean(lambda values: values.gpu_power_w),
+        gpu_sm_clock_mhz_mean=mean(lambda values: values.gpu_sm_clock_mhz),
+        gpu_memory_clock_mhz_mean=mean(lambda values: values.gpu_memory_clock_mhz),
+        gpu_throttled_mean=mean(lambda values: values.gpu_throttled),
+    )
+    kv_usage_peak = peak(lambda values: values.kv_usage)
+    if kv_usage_peak == 0:  # requests ran, so the engine's gauges had not caught up with them
+        return result
+    return replace(
+        result,
+        kv_usage_peak=kv_usage_peak,
+        kv_usage_mean=mean(lambda values: values.kv_usage),
+        running_peak=peak(lambda values: values.running),
+        running_mean=mean(lambda values: values.running),
+        waiting_peak=peak(lambda values: values.waiting),
+        waiting_mean=mean(lambda values: values.waiting),
+    )
+
+
+def _with_timings(result: CellResult, launches: Sequence[Measurement], requests: pa.Table) -> CellResult:
+    figures: dict[str, Any] = timings(requests)
+    result = replace(
+        result, **figures, per_launch=_per_launch(launches), thin_percentiles=thin_percentiles(requests)
+    )
+    if len(launches) == 1:
+        rounds = [_of_round(requests, number) for number in pc.unique(requests["round"])]
+        result = replace(result, round_error_pct=round_errors_pct([timings(table) for table in rounds]))
+    if result.prefix_cache_hit_tokens is not None:
+        prompt_tokens = pc.sum(requests["input_tokens"]).as_py()
+        result = replace(result, prefix_cache_hit_ratio=result.prefix_cache_hit_tokens / prompt_tokens)
+    limits_ms = latency_limits_ms(result.max_ttft_ms, result.max_tpot_ms, result.max_e2el_ms)
+    if limits_ms:
+        good = meeting_limits(requests, limits_ms)
+        result = replace(result, request_goodput=good / duration_s(requests), attainment=good / len(requests))
+    return result
+
+
+def _with_open_loop(result: CellResult, launches: Sequence[Measurement], requests: pa.Table) -> CellResult:
+    if not result.rate:
+        return result
+    position, ttft_ms = requests["request"].to_numpy(), requests["ttft_ms"].to_numpy()
+    per_round = result.requests or 1
+    quarter = max(1, per_round // 4)
+    max_rates = _known(launch.max_rate for launch in launches)
+    return replace(
+        result,
+        early_ttft_ms=float(ttft_ms[position < quarter].mean()),
+        late_ttft_ms=float(ttft_ms[position >= per_round - quarter].mean()),
+        max_rate=fmean(max_rates) if len(max_rates) == len(launches) else None,
+    )
+
+
+def _with_cold_round(result: CellResult, all_requests: pa.Table) -> CellResult:
+    cold = _of_round(all_requests, 0)
+    return replace(
+        result,
+        cold_output_throughput=throughputs(cold).output_throughput,
+        cold_mean_ttft_ms=pc.mean(cold["ttft_ms"]).as_py(),
+    )
+
+
+def _with_quality(result: CellResult, first: Measurement) -> CellResult:
+    if not (first.probe_answers or first.eval_scores):
+        why = " (dummy weights)" if result.dummy_weights else ""
+        return replace(result, quality=f"quality not measured{why}")
+    return replace(
+        result,
+        quality="measured",
+        retrieval_accuracy=first.retrieval_accuracy,
+        probe_answers=first.probe_answers,
+        eval_scores=first.eval_scores,
+    )
+
+
+def _per_launch(launches: Sequence[Measurement]) -> dict[str, list[float]]:
+    values = {metric: _known(launch.figures.get(metric) for launch in launches) for metric in RULES}
+    return {metric: found for metric, found in values.items() if found}
+
+
+def _of_round(requests: pa.Table, number: object) -> pa.Table:
+    return requests.filter(pc.equal(requests["round"], number))
+
+
+def _known(values: Iterable[float | None]) -> list[float]:
+    return [value for value in values if value is not None]
+
+
+def _total(counts: Sequence[int | None]) -> int | None:
+    return None if None in counts else sum(filter(None, counts))

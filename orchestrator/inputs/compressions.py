@@ -1,0 +1,57 @@
+"""Reads the compression methods, and the values of the compression axis."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from orchestrator.compression import method_class
+from orchestrator.config.catalog import Catalog
+from orchestrator.config.check import checked
+from orchestrator.errors import UsageError, unknown
+from orchestrator.records.inputs import Compression
+from orchestrator.records.method import UNCOMPRESSED, Method
+from orchestrator.records.model import Model
+
+
+def read_methods(catalog: Catalog) -> dict[str, Method]:
+    methods = {}
+    for name in catalog.files("compression"):
+        entry = catalog.load("compression", name) or {}
+        methods[name.lower()] = checked(entry, method_class(str(entry.get("kind"))), f"compression.{name}.")
+    return methods
+
+
+def parse_compression(
+    value: Any, methods: dict[str, Method], find_model: Callable[[str], Model]
+) -> Compression:
+    value = UNCOMPRESSED if value is None else value
+    text = str(value).strip()
+    rate = _as_rate(text)
+    if rate is not None:
+        return Compression(value=value, rate=rate)
+
+    name, colon, parameter = (part.strip() for part in text.partition(":"))
+    name = name.lower()
+    if name not in methods:
+        raise unknown("compression", name, methods, ", or give a rate")
+    method = methods[name]
+    form = f"{name}:{method.parameter}, of 1 or more" if method.parameter else name
+    mistake = UsageError(f"grid.compression: expected {form}, not '{text}'")
+    if bool(colon) != bool(method.parameter):
+        raise mistake
+    try:
+        return Compression(
+            value=value, name=name + colon + parameter, method=method.given(parameter, find_model)
+        )
+    except ValueError:
+        raise mistake from None
+
+
+def _as_rate(text: str) -> float | None:
+    try:
+        rate = float(text.lower().removesuffix("x"))
+    except ValueError:
+        return None
+    if not 1 <= rate < math.inf:
+        raise UsageError(f"grid.compression: a rate is 1 or more, not {text}")
+    return rate

@@ -1,0 +1,191 @@
+"""What a config may contain. The defaults of a sweep are in conf/, not here."""
+
+from datetime import date
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from orchestrator.errors import UsageError
+
+ENGINE_AXES = ("model", "backend", "compression", "gpu_type")  # the others are workload fields
+MAX_CELLS = 100_000
+MAX_REQUESTS = 1_000_000
+MAX_INPUT_LEN, MAX_OUTPUT_LEN = 2**20, 2**15
+
+Count = Annotated[int, Meta(ge=1, le=MAX_REQUESTS)]
+InputLength = Annotated[int, Meta(ge=1, le=MAX_INPUT_LEN)]
+OutputLength = Annotated[int, Meta(ge=1, le=MAX_OUTPUT_LEN)]
+Ratio = Annotated[float, Meta(ge=0, lt=1)]
+Gpus = Annotated[int, Meta(ge=0, le=1024)]
+Positive = Annotated[float, Meta(gt=0, le=1e9)]
+Price = Positive | dict[str, Positive] | None  # of a GPU-hour: for any GPU, or by gpu_type
+PythonVersion = Annotated[str, Meta(pattern=r"^3\.\d+$")]
+CheckName = Literal[
+    "driver", "toolkit", "glibc", "python", "engine", "disk", "shared_memory", "weights", "fit"
+]
+Scalar = str | int | float | bool
+
+
+class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class Workload(Section, frozen=True, kw_only=True):
+    input_len: InputLength | None
+    output_len: OutputLength | None
+    requests: Count | None
+    concurrency: Count | None
+    rate: Positive | Literal["search"] | None
+    burstiness: Annotated[float, Meta(ge=0.01, le=1e6)] | Literal["constant"]
+    trace: str | None
+    trace_speed: Positive
+    prompts: str | None
+    max_input_len: InputLength | None
+    keep_prefixes: bool
+    input_range_ratio: Ratio
+    output_range_ratio: Ratio
+    prefix_ratio: Ratio
+    prefixes: Count
+    api: Literal["completions", "chat"]
+    text_prompts: bool
+    extra_body: dict[str, Any]
+    max_ttft_ms: Positive | None
+    max_tpot_ms: Positive | None
+    max_e2el_ms: Positive | None
+    min_attainment: Annotated[float, Meta(gt=0, le=1)]
+
+    @property
+    def limits_ms(self) -> dict[str, float]:
+        return latency_limits_ms(self.max_ttft_ms, self.max_tpot_ms, self.max_e2el_ms)
+
+
+class ModelConfig(Section, frozen=True, kw_only=True):
+    path: str
+    config: dict[str, Any] | None = None
+    tensor_parallel: Count = 1
+    base: str | None = None
+
+
+class BackendConfig(Section, frozen=True, kw_only=True):
+    kind: str
+    version: str | None = None
+    default_version: tuple[str, ...] | str | None = None
+    python: str | None = None
+    python_versions: tuple[PythonVersion, ...] = ()
+    packages_as_of: date | None = None
+    packages: tuple[str, ...] = ()
+    excludes: tuple[str, ...] = ()
+    overrides: tuple[str, ...] = ()
+    repository: str | None = None
+    build_env: dict[str, str] = {}
+    args: dict[str, Any] = {}
+    env: dict[str, Scalar] = {}
+    tensor_parallel: Count | None = None
+    gpus: Gpus | None = None
+    command: tuple[str | int | float, ...] | str = ()
+    url: str | None = None
+    served_model: str | None = None
+    api_key_env: str | None = None
+
+    @property
+    def is_ours_to_install(self) -> bool:
+        return bool(self.packages and self.version and not self.python)
+
+    @property
+    def is_standard_build(self) -> bool:
+        """The engine's own release, from the package index."""
+        return self.packages[:1] == (f"{self.kind}=={{version}}",)
+
+
+class Quality(Section, frozen=True, kw_only=True):
+    probe: bool | Literal["auto"]
+    tasks: tuple[str, ...]
+    limit: Count | None
+    shots: Annotated[int, Meta(ge=0)] | None
+    include_path: str | None
+    context_tokens: InputLength
+
+
+class Compare(Section, frozen=True, kw_only=True):
+    base: str | None
+    question: Literal["changes", "regressions"]
+    max_launches: Annotated[int, Meta(ge=3, le=50)]
+    metrics: tuple[str, ...] | None
+    startup: bool
+    thresholds_pct: dict[str, Positive]
+    noise_pct: dict[str, Positive]
+    profile: bool
+
+
+class Timeouts(Section, frozen=True, kw_only=True):
+    start_s: Positive
+    connect_s: Positive
+    stall_s: Positive
+    cell_s: Positive
+    sweep_s: Positive | None
+    wait_s: Positive
+    mlflow_s: Positive
+
+
+class Prune(Section, frozen=True, kw_only=True):
+    after_days: Annotated[float, Meta(ge=1)] | None
+    keep: tuple[str, ...]
+
+
+class RayConfig(Section, frozen=True, kw_only=True):
+    address: str | None
+    gpus: Gpus | None
+    cores_per_gpu: Count
+    autoscaling: bool | Literal["auto"]
+    allow_busy_gpus: bool
+
+    @property
+    def embedded(self) -> bool:
+        return self.address in (None, "", "local")
+
+
+class Config(Section, frozen=True, kw_only=True):
+    name: str
+    grid: dict[str, Any]
+    workload: Workload
+    rounds: Count | Literal["auto"]
+    launches: Annotated[int, Meta(ge=1, le=50)] | Literal["auto"]
+    seed: Annotated[int, Meta(ge=0)]
+    dummy_weights: bool
+    kv_budget: str | int | None
+    assume_gpu: str | None
+    assume_cuda: Annotated[float, Meta(ge=1, lt=100)] | None
+    skip_checks: tuple[CheckName, ...]
+    stand_ins: dict[str, str]
+    gpu_hour_price: Price
+    quality: Quality
+    compare: Compare
+    models: dict[str, dict[str, Any]]
+    backends: dict[str, dict[str, Any]]
+    timeouts: Timeouts
+    ray: RayConfig
+    prune: Prune
+    output_dir: str
+    cache_dir: str
+
+    @property
+    def cache_path(self) -> Path:
+        try:
+            return Path(self.cache_dir).expanduser().absolute()
+        except RuntimeError:
+            raise UsageError(f"cache_dir names a user who has no home folder: {self.cache_dir}") from None
+
+
+def length_range(length: int, ratio: float) -> tuple[int, int]:
+    """Both ends are included, and the mean is `length`."""
+    spread = int(length * ratio)
+    return length - spread, length + spread
+
+
+def latency_limits_ms(
+    ttft_ms: float | None, tpot_ms: float | None, e2el_ms: float | None
+) -> dict[str, float]:
+    """Those that are set, by the column of the requests that they limit."""
+    limits = {"ttft_ms": ttft_ms, "tpot_ms": tpot_ms, "e2el_ms": e2el_ms}
+    return {latency: limit for latency, limit in limits.items() if limit}

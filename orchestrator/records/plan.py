@@ -1,0 +1,150 @@
+"""What planning produces, and workers consume."""
+
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from orchestrator.records.config import BackendConfig, Config, Workload
+from orchestrator.records.failure import Failure
+from orchestrator.records.layout import Layout
+from orchestrator.records.method import Method
+from orchestrator.records.model import Model
+from orchestrator.records.result import KvFit
+
+PROFILE_REPEAT = -1  # marks a launch that profiles, and measures nothing
+
+
+class Hardware(Struct, frozen=True):
+    """What planning knows of the place where the sweep will run."""
+
+    has_gpu: bool
+    gpu_memory_bytes: int | None = None
+    gpu_name: str = ""
+    cuda: tuple[int, ...] | None = None  # the newest version that the driver supports
+
+
+class Setup(Struct, frozen=True, kw_only=True):
+    """Everything about an engine process that cells must agree on to share it."""
+
+    model: Model  # as served, which a compression may have changed
+    backend_name: str
+    backend: BackendConfig
+    kv_name: str  # the compression that the engine is started with
+    compression_args: dict[str, Any]
+    dummy_weights: bool
+    tensor_parallel: int
+    gpus: int
+    layout: Layout | None
+    kv_budget_bytes: int | None  # per GPU
+    kv_capacity_tokens: int | None  # by arithmetic, for the budget or else the GPU
+    max_sequences: int | None
+    gpu_type: str | None  # as the grid asks for it
+    stands_in_for: str | None = None  # at a sweep's CPU size, the engine that the full size has
+
+
+class Item(Struct, frozen=True, kw_only=True, gc=False):
+    """One request of a round, before it has its content."""
+
+    output_len: int
+    input_len: int | None = None  # for a synthetic prompt
+    messages: tuple[tuple[str, str], ...] = ()  # or the user's own: (role, text)
+    blocks: tuple[str, ...] = ()  # equal ids stand for equal stretches of prompt
+    due_s: float | None = None
+
+    @property
+    def input_size(self) -> int:
+        """Tokens, or for the user's text, bytes."""
+        return self.input_len or sum(len(text.encode()) for _, text in self.messages)
+
+
+class Load(Struct, frozen=True, kw_only=True):
+    """A workload with its blanks filled in and its file read, so that workers need no access to the file."""
+
+    workload: Workload
+    items: tuple[Item, ...] = ()  # from the file
+    file_digest: str | None = None
+    least_tokens: int  # bounds on the longest request, input and output together
+    most_tokens: int
+
+
+class Cell(Struct, frozen=True, kw_only=True):
+    index: int
+    model: Model
+    setup: Setup
+    load: Load
+    compression: float | int | str  # as the grid names it
+    further_axes: dict[str, Any]  # beyond the four that every grid has
+    method_name: str
+    method: Method
+    kv: KvFit
+    interim_checks: int = 1  # the points at which its comparison may stop
+    probed: bool  # for quality
+    skip: Failure | None
+
+    @property
+    def workload(self) -> Workload:
+        return self.load.workload
+
+    @property
+    def name(self) -> str:
+        workload = self.workload
+        file = workload.trace or workload.prompts
+        source = Path(file).name if file else f"in={workload.input_len}"
+        parts = [self.model.name, self.setup.backend_name, source, f"kv={self.method_name}"]
+        parts += [f"{axis}={value}" for axis, value in self.further_axes.items()]
+        return " ".join(parts)
+
+
+class Launch(Struct, frozen=True):
+    """One life of an engine process, and the cells that it measures."""
+
+    group: int  # launches of a group differ only in their repeat
+    family: int  # the groups of a family are compared, so they alternate on one worker
+    repeat: int
+    setup: Setup
+    context_tokens: int
+    cells: tuple[Cell, ...]
+    is_compared: bool  # its family has another group
+    is_trial: bool = False  # it ends once the engine has answered a request
+
+    @property
+    def name(self) -> str:
+        setup = self.setup
+        on = f" on {setup.gpu_type}" if setup.gpu_type else ""
+        return f"{setup.model.name} {setup.backend_name} kv={setup.kv_name}{on}"
+
+
+class Plan(Struct, frozen=True):
+    config: Config
+    hardware: Hardware
+    cells: tuple[Cell, ...]
+    groups: tuple[Launch, ...]  # the first launch of each
+    repeats: int  # at least
+    pairs: tuple[tuple[int, int], ...]  # the cells to compare: base, new
+    unlike_pairs: tuple[tuple[int, int], ...]  # reported, but worth no further launch
+    interim_checks: int  # the points at which a comparison may stop
+
+    @property
+    def is_sequential(self) -> bool:
+        """Pairs get more launches until they are decided."""
+        return self.interim_checks > 1
+
+    @property
+    def least_launches(self) -> int:
+        return len(self.groups) * self.repeats
+
+    def worker_key(self, launch: Launch) -> tuple[int, int] | None:
+        """Launches with the same key run one after another, on one worker. None: it can run anywhere."""
+        if not launch.is_compared:
+            return None
+        if self.is_sequential:
+            return launch.family, 0
+        return launch.family, launch.repeat
+
+
+def device_request(gpus: int | None, gpu_type: str | None) -> str:
+    """Cells that request the same get the same kind of device."""
+    if not gpus:
+        return "cpu"
+    return gpu_type or "any gpu"

@@ -1,0 +1,86 @@
+"""What a journal says of its plan, and whether a plan made later is still that one."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from orchestrator.analysis.planned import planned_result
+from orchestrator.config.catalog import Catalog
+from orchestrator.records.plan import Plan
+from orchestrator.records.result import CellResult, fields_of
+from orchestrator.records.sweep import Purpose
+from orchestrator.store.journal import Header, Invocation, as_journaled
+
+# These change no measurement.
+OPERATIONAL = ("gpu_hour_price", "ray", "timeouts", "prune", "skip_checks", "output_dir", "cache_dir")
+
+
+# Beside the config, these show that a cell would now be another.
+_CELL_FIELDS = fields_of(
+    CellResult.status,
+    CellResult.backend_version,
+    CellResult.compression_method,
+    CellResult.file_digest,
+    CellResult.gpus,
+)
+
+
+def header_of(plan: Plan, sweep_id: str, purpose: Purpose, overrides: list[str], catalog: Catalog) -> Header:
+    setups = {
+        group.name: {
+            "model": group.setup.model,
+            "backend": group.setup.backend,
+            "compression": group.setup.compression_args,
+        }
+        for group in plan.groups
+    }
+    return Header(
+        sweep_id=sweep_id,
+        name=plan.config.name,
+        purpose=purpose,
+        config=plan.config,
+        cells=[planned_result(cell) for cell in plan.cells],
+        setups=setups,
+        invocation=Invocation(
+            overrides=overrides,
+            config_dir=str(catalog.user_dir) if catalog.user_dir else None,
+            cwd=str(Path.cwd()),
+            hardware=plan.hardware,
+        ),
+    )
+
+
+def changes(stored: Header, now: Header) -> Iterator[str]:
+    now = msgspec.json.decode(msgspec.json.encode(as_journaled(now)), type=Header)
+    for key in stored.config:
+        if key not in OPERATIONAL:
+            yield from _differences(key, stored.config[key], now.config.get(key))
+    if stored.setups is not None:
+        yield from _differences(
+            "launch", _comparable(stored.setups), _comparable(now.setups or {}, stored.setups)
+        )
+    for index, (before, after) in enumerate(zip(stored.cells, now.cells, strict=False)):
+        for field in _CELL_FIELDS:
+            yield from _differences(f"cell {index}: {field.name}", field.of(before), field.of(after))
+
+
+def _comparable(setups: dict[str, Any], stored: dict[str, Any] | None = None) -> dict[str, Any]:
+    """Without the defaults that a version was chosen from, and without fields that `stored` does not have."""
+    comparable = {}
+    for name, setup in setups.items():
+        known = (stored or setups).get(name, setup)
+        comparable[name] = setup | {
+            part: {key: setup[part].get(key) for key in known[part] if key != "default_version"}
+            for part in ("model", "backend")
+        }
+    return comparable
+
+
+def _differences(where: str, before: Any, after: Any) -> Iterator[str]:
+    if isinstance(before, dict) and isinstance(after, dict):
+        for key in before | after:
+            yield from _differences(f"{where}.{key}", before.get(key), after.get(key))
+    elif before != after:
+        yield f"{where} was {before} and is now {after}"

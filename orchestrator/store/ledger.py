@@ -1,0 +1,154 @@
+"""What the journal holds, in the form that `next_work` needs. A first run is a resume from an empty one."""
+
+from collections import defaultdict
+from collections.abc import Callable, Container
+
+from orchestrator.errors import UsageError
+from orchestrator.plan.next_work import Measured, missing_repeats, next_work
+from orchestrator.records.failure import ENGINE_CAUSES
+from orchestrator.records.measurement import Identified, Measurement, Outcome
+from orchestrator.records.plan import PROFILE_REPEAT, Launch, Plan, Setup, device_request
+from orchestrator.store.journal import Journal, as_journaled
+
+# Takes a final cell: its index, the repeats that the journal holds, and those whose first attempt was lost.
+OnFinal = Callable[[int, list[int], list[int]], None]
+
+
+class Ledger:
+    def __init__(self, plan: Plan, journal: Journal) -> None:
+        self._plan, self.journal = plan, journal
+        self._measured = Measured()
+        self._final: set[int] = set()
+        self._open: set[int] = set()  # measured, but perhaps not for the last time
+        self._on_final: OnFinal | None = None
+        self._earlier: dict[str, set[str]] = defaultdict(set)  # what measured the cells before this run
+        self._failed_outside_the_engine = False
+        self.devices: dict[str, str] = {}  # by device request
+        self.profiles: dict[int, Measurement] = {}
+        self.torn: list[str] = []
+        for entry in journal.entries():
+            if not entry.measurement:
+                self.torn.append(entry.file_name)
+            elif not _deserves_another_run(entry.measurement):
+                self._note(entry.measurement, entry.is_lost)
+                self._remember(plan.cells[entry.measurement.cell].setup, entry.measurement)
+
+    def publish_to(self, on_final: OnFinal) -> None:
+        self._on_final = on_final
+        self.work()
+
+    def work(self, under_way: Container[tuple[int, int]] = ()) -> list[Launch]:
+        missing = missing_repeats(self._plan, self._measured)
+        for index in sorted(self._open - missing.keys()):
+            self._finalize(index)
+        return next_work(self._plan, self._measured, missing, under_way)
+
+    def open_groups(self) -> list[Launch]:
+        """Those that may be launched yet."""
+        groups = self._plan.groups
+        if self._plan.config.compare.profile:
+            return list(groups)
+        return [group for group in groups if any(cell.index not in self._final for cell in group.cells)]
+
+    @property
+    def cells_done(self) -> int:
+        return len(self._final)
+
+    @property
+    def is_done(self) -> bool:
+        return not self._failed_outside_the_engine and not self.work()
+
+    def record(self, outcome: Outcome) -> str | None:
+        """Returns what became of it, or None if it was not needed."""
+        measurement = outcome.measurement
+        index, repeat = measurement.cell, measurement.repeat
+        is_profile = repeat == PROFILE_REPEAT
+        if not is_profile and (index in self._final or repeat in self._repeats(index)):
+            return None
+        is_lost = outcome.is_transient and (index, repeat) not in self._measured.retried
+        self.journal.record(outcome, is_lost)
+        self._note(measurement, is_lost)
+        if is_lost:
+            return "will be tried once more"
+
+        self._failed_outside_the_engine |= _deserves_another_run(measurement)
+        has_fixed_launches = self._plan.cells[index].interim_checks == 1
+        is_whole = has_fixed_launches and len(self._repeats(index)) == self._plan.repeats
+        if not is_profile and (is_whole or measurement.status != "ok"):
+            self._finalize(index)
+        return measurement.status
+
+    def finalize_the_rest(self) -> None:
+        """Skipped cells, and those that an interruption left, are results too."""
+        for cell in self._plan.cells:
+            if cell.index not in self._final:
+                self._finalize(cell.index)
+
+    def refuse_changes(self, setup: Setup, now: Identified) -> None:
+        for what, value in _what_measured(setup, now).items():
+            if what in self._earlier and value not in self._earlier[what]:
+                raise UsageError(
+                    f"{what} was {min(self._earlier[what])} and is now {value}, and one sweep cannot mix "
+                    "the two; put it back, or run the sweep afresh"
+                )
+
+    def _remember(self, setup: Setup, measurement: Measurement) -> None:
+        if measurement.status == "failed":  # a start that failed may be why the engine was changed
+            return
+        facts = measurement.facts
+        for what, value in _what_measured(setup, Identified(facts, measurement.provenance.packages)).items():
+            self._earlier[what].add(value)
+        if facts.device:
+            self.devices[device_request(setup.gpus, setup.gpu_type)] = facts.device
+
+    def _note(self, measurement: Measurement, is_lost: bool) -> None:
+        measured, index, repeat = self._measured, measurement.cell, measurement.repeat
+        if is_lost:
+            measured.retried.add((index, repeat))
+        elif repeat == PROFILE_REPEAT:
+            measured.profiled.add(index)
+            self.profiles[index] = measurement
+        elif measurement.status == "ok":
+            self._open.add(index)
+            needs_figures = self._plan.cells[index].interim_checks > 1  # to decide when to stop
+            measured.figures.setdefault(index, {})[repeat] = measurement.figures if needs_figures else {}
+        else:
+            self._open.add(index)
+            measured.broken[index] = repeat
+
+    def _repeats(self, index: int) -> list[int]:
+        repeats = list(self._measured.figures.get(index, ()))
+        if index in self._measured.broken:
+            repeats.append(self._measured.broken[index])
+        return sorted(repeats)
+
+    def _finalize(self, index: int) -> None:
+        if self._on_final:
+            self._final.add(index)
+            self._open.discard(index)
+            repeats = self._repeats(index)
+            retried = [repeat for repeat in repeats if (index, repeat) in self._measured.retried]
+            self._on_final(index, repeats, retried)
+
+
+def _deserves_another_run(measurement: Measurement) -> bool:
+    """A failed install or a lost worker says nothing about the cell, so a resume counts it as missing."""
+    return measurement.status == "failed" and measurement.cause not in ENGINE_CAUSES
+
+
+def _what_measured(setup: Setup, identified: Identified) -> dict[str, str]:
+    """What must stay the same throughout a sweep, each under words that name it."""
+    identified = as_journaled(identified)
+    facts = identified.facts
+    backend, model = f"backend '{setup.backend_name}'", f"{setup.model.name} kv={setup.kv_name}"
+    devices = f"{setup.gpus or 1} x {device_request(setup.gpus, setup.gpu_type)}"
+    if setup.backend.url:
+        devices = "endpoints"
+    found = {
+        f"the hardware for {devices}": facts.hardware,
+        f"the version of {backend}": facts.backend_version,
+        f"the weights of {model} on {backend}": facts.weights,
+        f"the attention kernel of {model} on {backend} with {devices}": facts.attention_backend,
+        **{f"{package} in {backend}": version for package, version in identified.packages.items()},
+    }
+    return {what: value for what, value in found.items() if value}

@@ -1,0 +1,175 @@
+"""Copies final cells from the journal to MLflow, on a thread, so that no GPU waits for MLflow."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+
+import msgspec
+from msgspec.structs import replace
+
+from orchestrator.analysis.conclusions import with_conclusions
+from orchestrator.analysis.naming import short_names
+from orchestrator.analysis.planned import planned_result
+from orchestrator.analysis.policy import policy_for
+from orchestrator.analysis.setups import describe_setup
+from orchestrator.analysis.summary import MAX_REASON_CHARS, summarize, with_note
+from orchestrator.load.table import from_parquet, to_parquet
+from orchestrator.records.measurement import Measurement
+from orchestrator.records.plan import Plan
+from orchestrator.records.result import CellResult
+from orchestrator.records.sweep import SetupDescription, SweepResults
+from orchestrator.store.evidence import Evidence
+from orchestrator.store.journal import Journal, as_journaled
+from orchestrator.store.reproduce import recipe_for
+from orchestrator.store.run_format import late_values_of
+from orchestrator.store.timelines import timelines
+from orchestrator.store.tracking import CellRun, Tracker
+from orchestrator.text import one_line
+
+RETRY_S = 5
+
+
+class Publisher:
+    def __init__(
+        self, plan: Plan, journal: Journal, tracker: Tracker, parent_id: str, say: Callable[[str], None]
+    ) -> None:
+        self._plan, self._journal, self._tracker = plan, journal, tracker
+        self._parent_id, self._say = parent_id, say
+        self._context_tokens = {
+            cell.index: group.context_tokens for group in plan.groups for cell in group.cells
+        }
+        self._thread = ThreadPoolExecutor(1)
+        self._tasks: deque[Future[None]] = deque()
+        self._backlog: dict[int, tuple[list[int], list[int]]] = {}
+        self._runs: dict[int, CellRun] | None = None  # None: MLflow must be asked what it holds
+        self._retry_at_s, self._is_down = 0.0, False
+        self._planned = as_journaled([planned_result(cell) for cell in plan.cells])
+        self._results = list(self._planned)
+        self._names = short_names(self._planned)  # MLflow's list shows few characters
+        self._setups: dict[str, SetupDescription] = {}
+
+    def submit(self, index: int, repeats: list[int], retried: list[int]) -> None:
+        while self._tasks and self._tasks[0].done():
+            self._tasks.popleft().result()
+        if repeats or self._plan.cells[index].skip:  # a cell that never ran gets its run on `resume`
+            self._tasks.append(self._thread.submit(self._publish, index, repeats, retried))
+
+    def close(self, profiles: Mapping[int, Measurement], stopped: bool) -> tuple[SweepResults, bool]:
+        """Adds what needs every cell, and ends the parent run. Also returns whether MLflow has it all."""
+        while self._tasks:
+            self._tasks.popleft().result()
+        self._thread.shutdown()
+        for index, profile in profiles.items():
+            self._results[index] = _with_profile(self._results[index], as_journaled(profile))
+        plan, config = self._plan, self._plan.config
+        stored = SweepResults(
+            cells=self._results,
+            setups=self._setups,
+            gpu_time=self._journal.gpu_time(),
+            pairs=[*plan.pairs, *plan.unlike_pairs],
+            compare=msgspec.to_builtins(config.compare),
+            gpu_hour_price=config.gpu_hour_price,
+            timelines=timelines(self._results, self._journal),
+        )
+        stored = with_conclusions(stored, policy_for(config.compare))
+        self._results = stored.cells
+
+        status = "FINISHED" if stored.is_fine else "FAILED"
+        give_up_s = time.monotonic() + config.timeouts.mlflow_s
+        while not self._attempt(lambda: self._end(stored, "KILLED" if stopped else status)):
+            left_s = give_up_s - time.monotonic()
+            if left_s <= 0:
+                return stored, False
+            time.sleep(min(RETRY_S, left_s))
+        return stored, True
+
+    def abort(self) -> None:
+        """For a sweep that is refused halfway, or broken."""
+        self._thread.shutdown(cancel_futures=True)
+        with suppress(Exception):
+            self._tracker.abandon(self._parent_id)
+
+    def _publish(self, index: int, repeats: list[int], retried: list[int]) -> None:
+        self._results[index], evidence = self._read(index, repeats, retried)
+        self._backlog[index] = repeats, retried
+        if time.monotonic() >= self._retry_at_s:
+            self._attempt(lambda: self._catch_up({index: evidence}))
+
+    def _attempt(self, write: Callable[[], None]) -> bool:
+        try:
+            write()
+        except Exception as error:  # whatever MLflow's trouble, the cells are on disk and the sweep goes on
+            if not self._is_down:
+                self._say(f"MLflow takes no results; they wait in the journal: {one_line(error, 200)}")
+            # A request may have failed after it took effect.
+            self._runs, self._is_down, self._retry_at_s = None, True, time.monotonic() + RETRY_S
+            return False
+        if self._is_down:
+            self._say("MLflow takes results again")
+        self._is_down = False
+        return True
+
+    def _catch_up(self, at_hand: dict[int, Evidence]) -> None:
+        if self._runs is None:
+            self._runs = self._tracker.cell_runs(self._parent_id)
+        for index, (repeats, retried) in list(self._backlog.items()):
+            evidence = at_hand.get(index) or self._read(index, repeats, retried)[1]
+            self._runs[index] = self._write_cell(index, evidence, self._runs.get(index))
+            del self._backlog[index]
+
+    def _write_cell(self, index: int, evidence: Evidence, run: CellRun | None) -> CellRun:
+        tracker, result = self._tracker, self._results[index]
+        if run and run.source != evidence.source:  # MLflow cannot take a figure back, so the run is replaced
+            tracker.retire(run.id)
+            run = None
+        if run and run.late_values is not None:
+            return run
+        sweep_id, name = self._journal.sweep_id, self._names[index]
+        run_id = (
+            run.id
+            if run
+            else tracker.start_cell(self._parent_id, sweep_id, index, name, result, evidence.source)
+        )
+        tracker.finish_cell(run_id, result, evidence)
+        return CellRun(run_id, evidence.source, late_values_of(result))
+
+    def _end(self, stored: SweepResults, status: str) -> None:
+        self._catch_up({})
+        for index, run in list((self._runs or {}).items()):
+            if self._results[index].status == "planned":  # its entry was torn, or it is to be tried again
+                self._tracker.retire(run.id)
+            else:
+                self._tracker.amend_cell(run.id, self._results[index], run.late_values or {})
+        self._tracker.end_sweep(self._parent_id, status, stored)
+
+    def _read(self, index: int, repeats: list[int], retried: list[int]) -> tuple[CellResult, Evidence]:
+        if not repeats:
+            return self._planned[index], Evidence()
+        outcomes = [self._journal.read(index, repeat) for repeat in repeats]
+        lost = [self._journal.read(index, repeat, lost=True) for repeat in retried]
+        measurements = [outcome.measurement for outcome in outcomes]
+        requests = from_parquet(outcomes)
+
+        setup_id, description = describe_setup(measurements[-1].provenance)
+        self._setups.setdefault(setup_id, description)
+        result = summarize(self._planned[index], measurements, requests)
+        result = replace(result, retries=len(lost), setup_id=setup_id)
+        if lost and result.status == "ok":
+            retry = f"measured at the second attempt; in the first, {lost[0].measurement.reason}"
+            result = with_note(result, retry[:MAX_REASON_CHARS])
+        return result, Evidence(
+            samples=[sample for measurement in measurements for sample in measurement.samples],
+            recipe=recipe_for(self._plan.cells[index], self._plan.config, self._context_tokens[index]),
+            engine_log="".join(outcome.engine_log for outcome in outcomes),
+            lost_attempts_log="".join(outcome.engine_log for outcome in lost),
+            provenance=[measurement.provenance for measurement in measurements],
+            requests_parquet=b"" if requests is None else to_parquet(requests),
+            finished_ms=int(1000 * max(measurement.finished_s for measurement in measurements)),
+        )
+
+
+def _with_profile(result: CellResult, profile: Measurement) -> CellResult:
+    result = replace(result, kernel_shares=profile.kernel_shares)
+    return with_note(result, f"not profiled: {profile.reason[:300]}") if profile.reason else result

@@ -1,0 +1,54 @@
+"""Stores another tool's results as a sweep."""
+
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from orchestrator.analysis.conclusions import with_conclusions
+from orchestrator.analysis.pairing import imported_pairs, with_lengths_snapped
+from orchestrator.analysis.policy import policy_for
+from orchestrator.errors import UsageError
+from orchestrator.records.config import Config
+from orchestrator.records.result import CellResult
+from orchestrator.records.sweep import SweepResults
+from orchestrator.store.foreign import read_results
+from orchestrator.store.location import writable_store
+from orchestrator.terminal import say
+
+
+def read_backends(paths: list[str], backend: str | None, model: str | None) -> list[CellResult]:
+    """Each path is one backend."""
+    results: list[CellResult] = []
+    for path in paths:
+        found, passed_over = read_results(Path(path).expanduser().absolute(), backend)
+        for line in passed_over:
+            say(line)
+        if any(result.backend == found[0].backend for result in results):
+            raise UsageError(
+                f"two PATHs would both be the backend {found[0].backend}; give them different names and "
+                "no --backend, or if they are repeats, put them in one folder"
+            )
+        if model and len({result.model for result in found}) > 1:
+            raise UsageError(f"{path} has several models, which --model would merge; give each a PATH")
+        results += [replace(result, model=model or result.model) for result in found]
+    return with_lengths_snapped(results)
+
+
+def store_imported(results: list[CellResult], name: str, config: Config) -> str:
+    """Returns the sweep's id."""
+    stored = with_conclusions(
+        SweepResults(results, pairs=imported_pairs(results)), policy_for(config.compare)
+    )
+    store = writable_store(config.output_dir)
+    # Slow to import, so not before a mistake is named.
+    from orchestrator.report.in_mlflow import present
+    from orchestrator.store.journal import new_sweep_id
+    from orchestrator.store.tracking import Tracker
+    from orchestrator.store.whole_sweep import store_whole
+
+    tracker, sweep_id = Tracker(store, create=True), new_sweep_id()
+    store_whole(tracker, sweep_id, name, stored)
+    problem = present(tracker, sweep_id, config)
+    if problem:
+        say(problem)
+    return sweep_id

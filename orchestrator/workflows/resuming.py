@@ -1,0 +1,72 @@
+"""Finds an interrupted sweep, makes its plan again, and finishes it."""
+
+import os
+from pathlib import Path
+
+from orchestrator.config.catalog import Catalog
+from orchestrator.config.compose import override
+from orchestrator.errors import UsageError, unknown
+from orchestrator.records.plan import Plan
+from orchestrator.store.header import changes, header_of
+from orchestrator.store.journal import Journal
+from orchestrator.store.location import writable_store
+from orchestrator.text import REDACTED, one_line
+from orchestrator.workflows.ending import Ending
+from orchestrator.workflows.planning import plan_for
+
+
+def resume(journal: Journal, overrides: list[str], catalog: Catalog) -> Ending:
+    output_dir = str(journal.folder.parent.parent)
+    with journal.locked():
+        plan = _plan_again(journal, [*overrides, override("output_dir", output_dir)], catalog)
+        from orchestrator.store.tracking import Tracker  # slow, so not before a mistake is named
+        from orchestrator.workflows.sweep import continue_sweep
+
+        return continue_sweep(plan, journal, Tracker(writable_store(output_dir), create=True))
+
+
+def find_journal(output_dir: Path, reference: str | None) -> Journal | None:
+    journals = Journal.all_in(output_dir)
+    if not journals:
+        raise UsageError(f"there is no sweep in {output_dir}; give its output_dir=DIR")
+    if reference is None:
+        unfinished = [journal for journal in journals if not journal.is_done]
+        idle = (journal for journal in unfinished if not journal.is_running())
+        return next(idle, unfinished[0] if unfinished else None)
+    by_id = {journal.sweep_id: journal for journal in journals}
+    if reference not in by_id:
+        main_sweeps = (journal for journal in journals if journal.purpose() == "sweep")
+        by_id = dict(zip(("latest", "previous"), main_sweeps, strict=False)) | by_id
+    if reference not in by_id:
+        raise unknown("sweep", reference, list(by_id)[:12])
+    return by_id[reference]
+
+
+def _plan_again(journal: Journal, given: list[str], catalog: Catalog) -> Plan:
+    """From the files and command line that it began with, which also hold the secrets that we do not keep."""
+    header = journal.header()
+    began = header.invocation
+    if began and Path(began.cwd).is_dir():
+        os.chdir(began.cwd)
+    if began and began.config_dir and not catalog.user_dir:
+        catalog = Catalog(Path(began.config_dir))
+    by_key = {
+        word.lstrip("+").partition("=")[0]: word for word in [*(began.overrides if began else []), *given]
+    }
+    hidden = [key for key, word in by_key.items() if word.endswith(f"={REDACTED}")]
+    if hidden:
+        raise UsageError(f"{hidden[0]} held a secret, which was not stored; give it again: {hidden[0]}=...")
+    try:
+        plan = plan_for(list(by_key.values()), catalog, began.hardware if began else None)
+    except UsageError as error:
+        raise UsageError(
+            f"cannot plan sweep {journal.sweep_id} again ({error}); give `resume` the arguments "
+            f"that it began with"
+        ) from None
+    change = next(changes(header, header_of(plan, journal.sweep_id, "sweep", [], catalog)), None)
+    if change:
+        raise UsageError(
+            f"sweep {journal.sweep_id} cannot go on with other settings: {one_line(change, 400)}; "
+            f"put it back, or run the sweep afresh"
+        )
+    return plan
