@@ -38,6 +38,7 @@ compare:
 models: {}
 backends: {}
 timeouts:
+  prepare_s: 14400
   start_s: 1800
   connect_s: 10
   stall_s: 600

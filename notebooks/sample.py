@@ -38,7 +38,7 @@ def unpack(folder: Path | None = None) -> Path:
             sweep["purpose"],
         )
         if sweep["accepted"]:
-            tracker.accept(tracker.find_sweep(sweep["id"]))
+            tracker.accept(tracker.find_sweep(sweep["id"]).run_id, sweep["accepted"])
     return folder
 
 

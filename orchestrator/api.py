@@ -5,8 +5,6 @@ from pathlib import Path
 
 import msgspec
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 from matplotlib.figure import Figure
 
 from orchestrator.analysis.history import histories
@@ -16,7 +14,7 @@ from orchestrator.analysis.policy import policy_for
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.compose import compose
 from orchestrator.errors import UsageError
-from orchestrator.load.table import SCHEMA
+from orchestrator.load.table import SCHEMA, read_requests
 from orchestrator.records.field import Number
 from orchestrator.records.result import FIELDS, CellResult, field_of
 from orchestrator.report.contents import gather
@@ -69,7 +67,7 @@ class Results:
         columns = ["cell", *(field.name for field in fields), *SCHEMA.names]
         frames = []
         for index, content in sorted(self._tracker.cell_files(found, REQUESTS_FILE, cells)):
-            frame = pq.read_table(pa.BufferReader(content)).to_pandas()
+            frame = read_requests(content).to_pandas()
             # As lists, since a value may be a mapping.
             of_cell = {field.name: [field.of(results[index])] * len(frame) for field in fields}
             frames.append(frame.assign(cell=index, **of_cell)[columns])

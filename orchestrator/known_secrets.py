@@ -1,9 +1,13 @@
 """The secrets that this process has been given. Whatever reads settings hands them to `remember_secrets`."""
 
+import base64
+import html
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, lru_cache
+from urllib.parse import quote, quote_plus
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -12,6 +16,7 @@ from orchestrator.records.config import BackendConfig
 from orchestrator.text import as_text, escaped, one_line
 
 MIN_SECRET_CHARS = 6  # shorter values are hidden where they are set, but would match all over a log
+MIN_LINE_CHARS = 16
 # In these fields of our records, the keys are names that someone chose, such as a backend `fusion_pass`.
 KEYED_BY_NAME = frozenset({"backends", "models", "stand_ins", "setups", "gpu_hour_price"})
 
@@ -29,6 +34,7 @@ _ASSIGNMENT = re.compile(
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
 
 _remembered: set[str] = set()
+_key_variables: set[str] = set()  # that backends name in api_key_env
 
 
 def remember_secrets(*settings: object) -> None:
@@ -38,23 +44,54 @@ def remember_secrets(*settings: object) -> None:
 
 def remember_backend_secrets(backend: BackendConfig) -> None:
     """Its key is a secret whatever the name of the variable that holds it."""
-    variable = backend.api_key_env or ""
-    remember_secrets(backend, {"key": [os.environ.get(variable), backend.env.get(variable)]})
+    if backend.api_key_env:
+        _key_variables.add(backend.api_key_env)
+    remember_secrets(backend)
 
 
 @cache
 def known_secrets() -> tuple[str, ...]:
-    """With those in the environment, longest first, and in each form in which our own text may have them."""
+    """With those in the environment, longest first, and in each form in which text may repeat them."""
     forms = set()
     for value in {*_remembered, *_secret_values(os.environ)}:
-        for form in (value, one_line(value)):
-            if len(form) >= MIN_SECRET_CHARS:
-                forms |= {form, as_text(form), escaped(form)}
+        # A log may have each line of a secret apart, behind a prefix.
+        long_lines = [line.strip() for line in value.splitlines() if len(line.strip()) >= MIN_LINE_CHARS]
+        for plain in {value, value.strip(), one_line(value), *long_lines}:
+            if len(plain) >= MIN_SECRET_CHARS:
+                forms |= _written_forms(plain)
     return tuple(sorted((form for form in forms if form.strip()), key=len, reverse=True))
 
 
-@lru_cache(maxsize=2**14)
+def _written_forms(secret: str) -> set[str]:
+    once = _backslashed(secret)
+    twice = {again for form in once for again in _backslashed(form)}  # JSON within JSON, or within a repr
+    raw = secret.encode(errors="surrogateescape")
+    in_urls = {quote(raw), quote(raw, safe=""), quote_plus(raw)}
+    in_base64 = {encode(raw).decode().rstrip("=") for encode in (base64.b64encode, base64.urlsafe_b64encode)}
+    return {
+        secret,
+        as_text(secret),
+        escaped(secret),
+        html.escape(secret),
+        *once,
+        *twice,
+        *in_urls,
+        *in_base64,
+    }
+
+
+def _backslashed(text: str) -> set[str]:
+    in_python = repr(text)[1:-1], repr(f'"{text}')[2:-1], repr(text.encode(errors="surrogateescape"))[2:-1]
+    in_json = json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]
+    return {*in_python, *in_json, in_json[0].replace("/", "\\/")}
+
+
 def is_secret_name(name: str) -> bool:
+    return name in _key_variables or _sounds_secret(name)
+
+
+@lru_cache(maxsize=2**14)
+def _sounds_secret(name: str) -> bool:
     return bool(_SECRET_NAME.search(name)) and not name.endswith(("key_env", "per_token"))
 
 

@@ -36,6 +36,7 @@ _NO_USERS_TEXT = frozenset(
         "findings",
         "thin_percentiles",
         "per_launch",
+        "by_round",
         "round_error_pct",
         "figures",
         "eval_scores",

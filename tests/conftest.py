@@ -50,6 +50,7 @@ def sample_runs(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def no_secrets_of_other_tests(monkeypatch):
     monkeypatch.setattr(known_secrets, "_remembered", set())
+    monkeypatch.setattr(known_secrets, "_key_variables", set())
     known_secrets.remember_secrets()
 
 

@@ -7,7 +7,7 @@ import pytest
 from figures import cells_of
 from helpers import running_engine
 
-from orchestrator.analysis.metrics import Throughputs, latencies, throughputs
+from orchestrator.analysis.metrics import Throughputs, latencies, measured, throughputs
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.compose import compose
 from orchestrator.engines import engine_for
@@ -48,6 +48,9 @@ def test_itl_is_pooled_percentiles_are_linear_and_one_token_has_no_tpot():
         ([1187, 7653, 11000, 11010, 11020], 2, [11000, 11010]),
         ([50, 100, 100.5, 101], "auto", [100, 100.5]),
         ([50, 100, 91, 100, 91, 100, 91], "auto", [100, 91, 100, 91, 100]),
+        ([100, 12, 100, 100], 3, [12, 100, 100]),
+        ([100, 12, 100, 100, 100, 100], "auto", [12, 100, 100, 100, 100]),
+        ([50, 100, 30], 1, [100, 30]),
         ([1, 2, 4, 8, 16, 32, 64], 2, [16, 32]),
     ],
 )
@@ -78,19 +81,20 @@ def test_only_the_workers_own_gpus_are_sampled_and_a_missing_sensor_is_null(monk
 
 
 @pytest.mark.parametrize(("lagging_rounds", "status"), [(2, "ok"), (3, "invalid")])
-def test_a_round_in_which_the_client_lagged_is_sent_again(monkeypatch, lagging_rounds, status):
+def test_a_round_in_which_the_client_lagged_is_sent_again_and_stays_on_record(
+    monkeypatch, lagging_rounds, status
+):
     overrides = [
         "model=smollm2-135m",
         "backend=vllm",
         "rounds=1",
         "workload={requests:2,input_len:64,output_len:2}",
     ]
-    (cell,), real_send, sent = cells_of(*overrides), Bench.send, []
+    (cell,), real_send = cells_of(*overrides), Bench.send
 
     def send(bench, requests, concurrency, number, deadline_s):
         table = real_send(bench, requests, concurrency, number, deadline_s).requests
-        sent.append(number)
-        lag_ms = 999.0 if number == 1 and sent.count(1) <= lagging_rounds else 0.0
+        lag_ms = 999.0 if 1 <= number <= lagging_rounds else 0.0
         lags_ms = pa.repeat(lag_ms, len(table))
         return SentRound(table.set_column(SCHEMA.get_field_index("ttft_lag_ms"), "ttft_lag_ms", lags_ms), [])
 
@@ -105,4 +109,6 @@ def test_a_round_in_which_the_client_lagged_is_sent_again(monkeypatch, lagging_r
             while True:
                 next(steps)
     measurement, requests = end.value.value
-    assert (measurement.status, sent.count(1), len(requests), engine.cached_tokens) == (status, 3, 4, 0)
+    assert (measurement.status, measurement.discarded_rounds, engine.cached_tokens) == (status, 2, 0)
+    assert requests["round"].to_pylist() == [0, 0, 1, 1, 2, 2, 3, 3]
+    assert measured(requests)["round"].to_pylist() == [3, 3]

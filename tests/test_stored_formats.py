@@ -58,7 +58,9 @@ def same_keys(found, expected):
 def test_mlflow_runs_open_whole(quick_cli, tmp_path, monkeypatch, name, with_results_file):
     monkeypatch.setattr(tracking, "PAGE_RUNS", 2)  # as a search past MLflow's 1,000 runs must be paged
     where = restore(name, tmp_path, with_results_file)
-    rows = json.loads(quick_cli("export", "latest", "--format", "json", where).out)
+    exported = quick_cli("export", "latest", "--format", "json", where)
+    assert ("Cannot read results.json" in exported.err) != with_results_file
+    rows = json.loads(exported.out)
     assert same_keys(rows, stored_cells(name)) == stored_cells(name)
     assert "Speed" in (tmp_path / quick_cli("report", where).out.strip()).read_text()
 

@@ -2,6 +2,7 @@ input_len: null    # 1024, unless a file gives the prompts
 output_len: null   # 256, unless a file gives the lengths
 requests: null     # 32, or the concurrency if that is more, or what a file holds
 concurrency: null  # closed loop; with no rate or trace either, all at once
+steady_state: auto # with a concurrency, unless `requests` is given
 rate: null         # open loop, in requests/s; or `search`
 burstiness: 1.0    # Poisson; lower is burstier; or `constant`
 trace: null

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from msgspec.structs import replace
 
-from orchestrator.analysis import kv_findings, run_findings
+from orchestrator.analysis import kv_findings, round_findings, run_findings
 from orchestrator.analysis.identity import lines_along, why_different
 from orchestrator.analysis.policy import Policy
 from orchestrator.analysis.subject import Subject, grows_capacity
@@ -29,6 +29,10 @@ FINDINGS = (
     run_findings.profiler_on,
     run_findings.prefix_cache_hit,
     run_findings.client_bound,
+    round_findings.round_stall,
+    round_findings.drift,
+    round_findings.connections_dropped,
+    round_findings.stream_buffered,
     kv_findings.quality_drop,
 )
 

@@ -20,12 +20,42 @@ def measured(requests: pa.Table) -> pa.Table:
     return requests.filter(pc.invert(requests["warmup"]))
 
 
+def measured_rounds(requests: pa.Table) -> pa.Table:
+    """Whole, with the waves around their measured requests."""
+    rounds = _round_ids(requests)
+    is_measured = ~requests["warmup"].to_numpy()
+    return requests.filter(pa.array(np.isin(rounds, rounds[is_measured])))
+
+
+def split_by_round(requests: pa.Table) -> list[pa.Table]:
+    rounds = _round_ids(requests)
+    return [requests.filter(pa.array(rounds == one)) for one in np.unique(rounds)]
+
+
+def split_by_launch(requests: pa.Table) -> list[pa.Table]:
+    return [requests.filter(pc.equal(requests["launch"], one)) for one in pc.unique(requests["launch"])]
+
+
+def with_column(table: pa.Table, name: str, values: pa.Array) -> pa.Table:
+    field = table.schema.field(name)
+    return table.set_column(table.schema.get_field_index(name), field, values.cast(field.type))
+
+
 def duration_s(requests: pa.Table) -> float:
-    """From the first send to the last token of each round, added up."""
-    rounds = requests["launch"].to_numpy().astype(np.int64) << 32 | requests["round"].to_numpy()
+    """From the first send to the last token of each round, added up.
+
+    In the steady state, other requests run beside these. Then it is their share of the time, by Little's law.
+    """
+    if not requests["slots"].null_count:
+        return float((requests["slot_ms"].to_numpy() / requests["slots"].to_numpy()).sum() / 1e3)
+    rounds = _round_ids(requests)
     start_s = requests["start_s"].to_numpy()
     end_s = start_s + requests["e2el_ms"].to_numpy() / 1e3
     return float(sum(end_s[rounds == one].max() - start_s[rounds == one].min() for one in np.unique(rounds)))
+
+
+def _round_ids(requests: pa.Table) -> NDArray[np.int64]:
+    return np.asarray(requests["launch"].to_numpy().astype(np.int64) << 32 | requests["round"].to_numpy())
 
 
 def throughputs(requests: pa.Table) -> Throughputs:
@@ -40,6 +70,11 @@ def throughputs(requests: pa.Table) -> Throughputs:
 def timings(requests: pa.Table) -> dict[str, float]:
     """Throughputs and latencies, by the names of their fields."""
     return asdict(throughputs(requests)) | latencies(requests)
+
+
+def can_check(requests: pa.Table, limits_ms: dict[str, float]) -> bool:
+    """Without a TTFT, the stream was held back, and only a limit on E2EL can be checked."""
+    return bool(not requests["ttft_ms"].null_count or limits_ms.keys() == {"e2el_ms"})
 
 
 def meeting_limits(requests: pa.Table, limits_ms: dict[str, float]) -> int:

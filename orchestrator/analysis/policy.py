@@ -3,6 +3,7 @@
 import math
 from collections.abc import Container, Sequence
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -10,6 +11,7 @@ from orchestrator.errors import UsageError, unknown
 from orchestrator.records.config import Compare
 from orchestrator.records.field import Rule
 from orchestrator.records.result import MAX_RATE, OUTPUT_THROUGHPUT, RULES, STARTUP, CellResult, fields_of
+from orchestrator.records.sweep import SweepResults
 
 QUALITY = "quality"  # stands for recall and every lm-eval score
 QUALITY_THRESHOLD_PCT = 5
@@ -88,3 +90,8 @@ def policy_for(settings: Compare) -> Policy:
         only_regressions=settings.question == "regressions",
         quality_threshold_pct=settings.thresholds_pct.get(QUALITY, QUALITY_THRESHOLD_PCT),
     )
+
+
+def own_policy(stored: SweepResults, otherwise: Compare) -> Policy:
+    """By the settings that the sweep ran with."""
+    return policy_for(msgspec.convert(msgspec.to_builtins(otherwise) | stored.compare, Compare))

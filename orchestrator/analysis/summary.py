@@ -4,14 +4,20 @@ from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import asdict, replace
 
+from orchestrator.analysis.buffering import buffered_share, without_unproven_times
 from orchestrator.analysis.metrics import (
+    can_check,
     duration_s,
     measured,
+    measured_rounds,
     meeting_limits,
+    split_by_launch,
+    split_by_round,
     thin_percentiles,
     throughputs,
     timings,
@@ -20,10 +26,14 @@ from orchestrator.analysis.statistics import round_errors_pct
 from orchestrator.records.config import latency_limits_ms
 from orchestrator.records.failure import Cause
 from orchestrator.records.measurement import Measurement, Readings, Sample
-from orchestrator.records.result import MAX_RATE, RULES, STARTUP, CellResult
+from orchestrator.records.result import MAX_RATE, MEAN_LATENCIES, RULES, STARTUP, CellResult, fields_of
 
 MAX_REASON_CHARS = 600
 ENOUGH_SAMPLES = 8
+MOST_ROUNDS_KEPT = 100
+_NEED_A_TRUE_STREAM = fields_of(
+    CellResult.mean_ttft_ms, CellResult.p99_ttft_ms, CellResult.mean_tpot_ms, CellResult.p99_tpot_ms
+)
 _WORSE_AND_WORSE = ("ok", "invalid", "failed")
 
 
@@ -41,7 +51,7 @@ def summarize(
     requests = measured(all_requests)
     result = replace(result, prompt_format=worst.prompt_format)
     result = _with_launches(result, measurements)
-    result = _with_counts(result, requests)
+    result = _with_counts(result, requests, measured_rounds(all_requests))
     result = _with_samples(result, [sample for measurement in measurements for sample in measurement.samples])
     machines = {measurement.facts.hardware for measurement in measurements if measurement.status == "ok"}
     if len(machines) > 1:
@@ -50,7 +60,11 @@ def summarize(
     if result.status != "ok":
         return result
 
+    result = replace(result, buffered_share=buffered_share(requests))
+    all_requests = without_unproven_times(all_requests)
+    requests = measured(all_requests)
     result = _with_timings(result, measurements, requests)
+    result = _with_cache_hits(result, measured_rounds(all_requests))
     result = _with_open_loop(result, measurements, requests)
     result = _with_cold_round(result, all_requests)
     return _with_quality(result, measurements[0])
@@ -58,9 +72,8 @@ def summarize(
 
 def launch_figures(measurement: Measurement, all_requests: pa.Table) -> dict[str, float]:
     """The launch is the replicate, so comparisons need each one's own figures."""
-    figures = (
-        timings(measured(all_requests)) | asdict(measurement.facts) | {MAX_RATE.name: measurement.max_rate}
-    )
+    requests = measured(without_unproven_times(all_requests))
+    figures = timings(requests) | asdict(measurement.facts) | {MAX_RATE.name: measurement.max_rate}
     return {metric: float(f"{value:.7g}") for metric, value in figures.items() if metric in RULES and value}
 
 
@@ -76,6 +89,7 @@ def _with_launches(result: CellResult, launches: Sequence[Measurement]) -> CellR
     result = replace(
         result,
         launches=len(launches),
+        discarded_rounds=_total([launch.discarded_rounds for launch in launches]),
         kv_capacity_tokens=min(capacities, default=None),
         startup_s=fmean(startups_s) if startups_s else None,
         cell_s=fmean(launch.cell_s for launch in launches) or None,
@@ -87,13 +101,14 @@ def _with_launches(result: CellResult, launches: Sequence[Measurement]) -> CellR
     return with_note(result, next((launch.note for launch in launches if launch.note), None))
 
 
-def _with_counts(result: CellResult, requests: pa.Table) -> CellResult:
+def _with_counts(result: CellResult, requests: pa.Table, whole_rounds: pa.Table) -> CellResult:
     completed = requests["error"].null_count
     rounds = set(zip(requests["launch"].to_pylist(), requests["round"].to_pylist(), strict=True))
     return replace(
         result,
         completed=completed,
-        failed=len(requests) - completed,
+        failed=len(whole_rounds) - whole_rounds["error"].null_count,
+        resent_requests=pc.sum(pc.greater(whole_rounds["resends"], 0)).as_py(),
         rounds=len(rounds),
         mean_input_tokens=pc.mean(requests["input_tokens"]).as_py(),
         mean_output_tokens=pc.mean(requests["output_tokens"]).as_py(),
@@ -138,39 +153,70 @@ def _with_samples(result: CellResult, samples: Sequence[Sample]) -> CellResult:
 
 def _with_timings(result: CellResult, launches: Sequence[Measurement], requests: pa.Table) -> CellResult:
     figures: dict[str, Any] = timings(requests)
+    # A figure that one launch could not prove is not compared on the strength of the others.
+    unproven = {field.name for field in _NEED_A_TRUE_STREAM if field.name not in figures}
+    per_launch = {
+        metric: values for metric, values in _per_launch(launches).items() if metric not in unproven
+    }
+    rounds_of_launches = [list(map(timings, split_by_round(launch))) for launch in split_by_launch(requests)]
     result = replace(
-        result, **figures, per_launch=_per_launch(launches), thin_percentiles=thin_percentiles(requests)
+        result,
+        **figures,
+        per_launch=per_launch,
+        thin_percentiles=thin_percentiles(requests),
+        by_round=max(map(_by_round, rounds_of_launches), key=_unevenness),
+        round_error_pct=round_errors_pct(rounds_of_launches[0]) if len(launches) == 1 else {},
     )
-    if len(launches) == 1:
-        rounds = [_of_round(requests, number) for number in pc.unique(requests["round"])]
-        result = replace(result, round_error_pct=round_errors_pct([timings(table) for table in rounds]))
-    if result.prefix_cache_hit_tokens is not None:
-        prompt_tokens = pc.sum(requests["input_tokens"]).as_py()
-        result = replace(result, prefix_cache_hit_ratio=result.prefix_cache_hit_tokens / prompt_tokens)
     limits_ms = latency_limits_ms(result.max_ttft_ms, result.max_tpot_ms, result.max_e2el_ms)
-    if limits_ms:
+    if limits_ms and can_check(requests, limits_ms):
         good = meeting_limits(requests, limits_ms)
         result = replace(result, request_goodput=good / duration_s(requests), attainment=good / len(requests))
     return result
 
 
+def _by_round(rounds: list[dict[str, float]]) -> dict[str, list[float]]:
+    """Very many rounds are averaged in runs, to fit an MLflow tag."""
+    if len(rounds) < 2:
+        return {}
+    by_round = {}
+    for field in MEAN_LATENCIES:
+        if all(field.name in figures for figures in rounds):
+            values = [figures[field.name] for figures in rounds]
+            runs = np.array_split(values, min(len(values), MOST_ROUNDS_KEPT))
+            by_round[field.name] = [round(float(run.mean()), 3) for run in runs]
+    return by_round
+
+
+def _unevenness(by_round: dict[str, list[float]]) -> float:
+    return max((max(values) / min(values) for values in by_round.values() if min(values) > 0), default=1)
+
+
+def _with_cache_hits(result: CellResult, whole_rounds: pa.Table) -> CellResult:
+    if result.prefix_cache_hit_tokens is None:
+        return result
+    prompt_tokens = pc.sum(whole_rounds["input_tokens"]).as_py()
+    return replace(result, prefix_cache_hit_ratio=result.prefix_cache_hit_tokens / prompt_tokens)
+
+
 def _with_open_loop(result: CellResult, launches: Sequence[Measurement], requests: pa.Table) -> CellResult:
     if not result.rate:
         return result
-    position, ttft_ms = requests["request"].to_numpy(), requests["ttft_ms"].to_numpy()
     per_round = result.requests or 1
     quarter = max(1, per_round // 4)
+    ttft_ms = requests["ttft_ms"]
     max_rates = _known(launch.max_rate for launch in launches)
     return replace(
         result,
-        early_ttft_ms=float(ttft_ms[position < quarter].mean()),
-        late_ttft_ms=float(ttft_ms[position >= per_round - quarter].mean()),
+        early_ttft_ms=pc.mean(ttft_ms.filter(pc.less(requests["request"], quarter))).as_py(),
+        late_ttft_ms=pc.mean(
+            ttft_ms.filter(pc.greater_equal(requests["request"], per_round - quarter))
+        ).as_py(),
         max_rate=fmean(max_rates) if len(max_rates) == len(launches) else None,
     )
 
 
 def _with_cold_round(result: CellResult, all_requests: pa.Table) -> CellResult:
-    cold = _of_round(all_requests, 0)
+    cold = all_requests.filter(pc.equal(all_requests["round"], 0))
     return replace(
         result,
         cold_output_throughput=throughputs(cold).output_throughput,
@@ -194,10 +240,6 @@ def _with_quality(result: CellResult, first: Measurement) -> CellResult:
 def _per_launch(launches: Sequence[Measurement]) -> dict[str, list[float]]:
     values = {metric: _known(launch.figures.get(metric) for launch in launches) for metric in RULES}
     return {metric: found for metric, found in values.items() if found}
-
-
-def _of_round(requests: pa.Table, number: object) -> pa.Table:
-    return requests.filter(pc.equal(requests["round"], number))
 
 
 def _known(values: Iterable[float | None]) -> list[float]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from orchestrator.analysis.metrics import measured
+from orchestrator.analysis.metrics import measured, measured_rounds
 from orchestrator.records.failure import Cause, Failure
 
 MAX_CACHED_SHARE = 0.01
@@ -18,8 +18,8 @@ _LAGS = {"ttft_lag_ms": ("ttft_ms", 5), "read_lag_ms": ("e2el_ms", 20), "dispatc
 def why_invalid(
     all_requests: pa.Table, failures: Sequence[Failure], cached_tokens: int | None
 ) -> Failure | None:
-    """`failures` are those of the measured requests."""
-    requests = measured(all_requests)
+    """`failures` are those of the measured rounds, and `cached_tokens` is what the engine counted in them."""
+    requests = measured_rounds(all_requests)
     if failures:
         commonest, _ = Counter(failures).most_common(1)[0]
         return Failure(
@@ -33,7 +33,7 @@ def why_invalid(
             f"the prefix cache served {cached_tokens} of {prompt_tokens} prompt tokens, "
             f"where the workload allows {intended}",
         )
-    return client_lag(requests)
+    return client_lag(measured(requests))
 
 
 def client_lag(requests: pa.Table) -> Failure | None:

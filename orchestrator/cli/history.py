@@ -30,7 +30,9 @@ def main(argv: list[str]) -> int:
     tracker = Tracker(store, create=False)
     if arguments.accept:
         sweep = tracker.find_sweep(arguments.accept)
-        tracker.accept(sweep)
+        from orchestrator.workflows.baseline import accept
+
+        accept(sweep, tracker, config.output_dir)
         say(f"{sweep.id} is now the baseline of {as_text(sweep.name)}.")
         return 0
     history = histories(tracker.cells_by_sweep(arguments.name), policy)

@@ -18,6 +18,7 @@ VERBS = (
     "check",
     "prepare",
     "resume",
+    "rebuild",
     "nightly",
     "list",
     "export",

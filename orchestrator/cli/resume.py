@@ -4,6 +4,7 @@ from pathlib import Path
 
 from orchestrator.cli.arguments import Parser
 from orchestrator.cli.ending import print_ending
+from orchestrator.store.location import locate_store
 from orchestrator.terminal import say
 from orchestrator.workflows.resuming import find_journal, resume
 
@@ -14,6 +15,10 @@ def main(argv: list[str]) -> int:
     arguments = parser.parse(argv)
     output_dir = Path(arguments.config().output_dir).expanduser().absolute()
     journal = find_journal(output_dir, arguments.sweep)
+    if not journal and locate_store(str(output_dir)).absent:
+        from orchestrator.cli import rebuild
+
+        return rebuild.main(argv)
     if not journal:
         say(f"No sweep in {output_dir} is left to finish.")
         return 0

@@ -5,6 +5,7 @@
   python -m orchestrator check +sweep=NAME [--launch]      can this machine or cluster run it?
   python -m orchestrator prepare +sweep=NAME               fetch its engines and weights, and run nothing
   python -m orchestrator resume [SWEEP]                    finish an interrupted sweep
+  python -m orchestrator rebuild                           fill MLflow again from the journals
   python -m orchestrator nightly +sweep=NAME               newest versions against the baseline
   python -m orchestrator list                              sweeps so far
   python -m orchestrator export SWEEP                      results as a table, JSON or CSV

@@ -10,6 +10,7 @@ from orchestrator.cli.arguments import Parser
 from orchestrator.errors import UsageError
 from orchestrator.load.target import Target
 from orchestrator.store.location import CLASSIC_UI, EXPERIMENT, PRIVATE_MLFLOW, VIEW, VIEW_TAG, existing_store
+from orchestrator.store.relocation import at_its_place
 from orchestrator.terminal import show
 from orchestrator.worker.process import GuardedProcess
 
@@ -18,7 +19,7 @@ def main(argv: list[str]) -> int:
     parser = Parser("ui", __doc__)
     parser.add_argument("--port", type=int, default=5000)
     arguments = parser.parse(argv)
-    store = existing_store(arguments.config().output_dir)
+    store = at_its_place(existing_store(arguments.config().output_dir))
     if store.uri.startswith("http"):
         _open(store.uri)
         return 0

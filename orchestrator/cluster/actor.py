@@ -28,7 +28,6 @@ CLAIM_POLL_S = 0.25
 
 class Context(Struct, frozen=True):
     config: Config
-    sweep_id: str
     cwd: str
     users_variables: dict[str, str | None]
 
@@ -88,11 +87,12 @@ class Worker:
         context = self._context
         context.enter()  # some releases of Ray set their thread limit again for each call
         remember_backend_secrets(launch.setup.backend)
-        launch_run = LaunchRun(
-            launch, device, self._withdrawn[job], context.config, context.sweep_id, context.cwd
-        )
+        launch_run = LaunchRun(launch, device, self._withdrawn[job], context.config, context.cwd)
         for event in launch_run.run():
             yield leaving_the_node(event)
+
+    def answer(self) -> None:
+        """Shows, while `run` runs, that the process does too."""
 
     def withdraw(self, job: int, cells: set[int]) -> None:
         """Called while `run` runs."""

@@ -12,6 +12,7 @@ from orchestrator.cluster.progress import Progress
 from orchestrator.cluster.scheduler import Scheduler
 from orchestrator.cluster.sharing import WorkSharing
 from orchestrator.cluster.stall import StallWatch
+from orchestrator.cluster.watchdog import why_overdue
 from orchestrator.errors import Stopped
 from orchestrator.plan.estimates import Estimates
 from orchestrator.plan.next_work import in_order
@@ -49,7 +50,7 @@ class Driver:
             while self._start_what_fits():
                 if self._now_s() > deadline_s:
                     raise Stopped("the time budget, timeouts.sweep_s, is used up")
-                ended = self._follow() + self._cancel_overdue()
+                ended = self._follow() + self._cancel_overdue() + self._end_frozen()
                 if ended:
                     self._ask_what_is_left()
                     self._scheduler.hand_over(ended)
@@ -102,7 +103,18 @@ class Driver:
             self._scheduler.cancel(job)
         return overdue
 
+    def _end_frozen(self) -> list[Job]:
+        frozen = []
+        for job in list(self._pool.jobs):
+            reason = why_overdue(job, self._pool, self._plan.config.timeouts, self._now_s())
+            if reason:
+                self._pool.cancel(job)
+                self._on_end(job, Ended(reason))
+                frozen.append(job)
+        return frozen
+
     def _handle(self, job: Job, event: Event | Ended) -> None:
+        job.heard_s = self._now_s()
         match event:
             case Activity():
                 self._on_activity(job, event)

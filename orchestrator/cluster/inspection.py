@@ -59,7 +59,7 @@ class Inspection(Struct, frozen=True):
 
 
 @contextmanager
-def checked_pool(work: Sequence[Launch], config: Config, sweep_id: str, devices: Devices) -> Iterator[Pool]:
+def checked_pool(work: Sequence[Launch], config: Config, devices: Devices) -> Iterator[Pool]:
     """Raises UsageError, before anything is downloaded, if a launch can run nowhere."""
 
     def refuse_obstacles(machines: Machines) -> None:
@@ -71,7 +71,7 @@ def checked_pool(work: Sequence[Launch], config: Config, sweep_id: str, devices:
 
     if config.ray.embedded:
         refuse_obstacles(ThisMachine(config))
-    with open_pool(config, sweep_id) as pool:
+    with open_pool(config) as pool:
         if not config.ray.embedded:
             refuse_obstacles(pool)
         yield pool

@@ -24,6 +24,8 @@ class Job:
     since_s: float  # in this state, or on this cell
     state: State = "pending"
     cell: int | None = None
+    heard_s: float = 0  # when its last event came
+    answered_s: float = 0  # when it last showed that it runs
     begun: set[int] = field(default_factory=set)
     number: int = field(default_factory=itertools.count().__next__)
 

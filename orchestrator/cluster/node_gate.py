@@ -5,6 +5,7 @@ from typing import TypeVar, cast
 import pyarrow as pa
 from msgspec.structs import replace
 
+from orchestrator.analysis.metrics import with_column
 from orchestrator.load.table import from_parquet, to_parquet
 from orchestrator.records.measurement import Outcome
 from orchestrator.redaction import redacted
@@ -24,5 +25,5 @@ def _with_errors_redacted(outcome: Outcome) -> Outcome:
     if requests is None:
         return outcome
     errors = pa.array([redacted(error) for error in requests["error"].to_pylist()], pa.string())
-    requests = requests.set_column(requests.schema.get_field_index("error"), "error", errors)
+    requests = with_column(requests, "error", errors)
     return replace(outcome, requests_parquet=to_parquet(requests))

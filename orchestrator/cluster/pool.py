@@ -4,7 +4,6 @@ import gc
 import logging
 import math
 import os
-import signal
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -26,7 +25,15 @@ from orchestrator.cluster.actor import (
 from orchestrator.cluster.devices import Node
 from orchestrator.cluster.job import Ended, Job
 from orchestrator.cluster.placement import Slot, cores_for
-from orchestrator.cluster.private_ray import GPUS_VISIBLE, LOOPBACK_ONLY, NORMAL_PRIORITY, QUIET, private_head
+from orchestrator.cluster.private_ray import (
+    GPUS_VISIBLE,
+    LOOPBACK_ONLY,
+    NORMAL_PRIORITY,
+    QUIET,
+    end_processes_of,
+    private_head,
+)
+from orchestrator.cluster.signals import stop_on_signals
 from orchestrator.errors import UsageError
 from orchestrator.records.config import Config
 from orchestrator.records.measurement import Event
@@ -35,14 +42,17 @@ from orchestrator.worker.gpus import visible_gpus
 
 OBJECT_STORE_BYTES = 2**29  # Ray's default is 30% of the memory, and only results pass through it
 FIRST_SURVEY_S, CHECK_S = 120, 300
+FETCH_S = 10  # for a result that is ready
 DEMAND_EVERY_S = 5
+START_ATTEMPTS = 2
 Demand = tuple[int, str | None]  # GPUs, and their device or gpu_type if not any will do
 PACKAGE = Path(__file__).resolve().parent.parent
 
 
 @contextmanager
-def open_pool(config: Config, sweep_id: str) -> Iterator["Pool"]:
+def open_pool(config: Config) -> Iterator["Pool"]:
     settings = config.ray
+    stop_on_signals()
     with ExitStack() as stack:
         if settings.embedded:
             for_ray = stack.enter_context(private_head())
@@ -71,17 +81,33 @@ def open_pool(config: Config, sweep_id: str) -> Iterator["Pool"]:
 
         stack.callback(ray.shutdown)
         try:
-            ray.init(**options, log_to_driver=False, logging_level=logging.ERROR)
-        except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
-            raise UsageError(f"cannot reach Ray at {options['address']}: {one_line(error, 300)}") from None
+            _connect(ray, options, for_ray["HOME"] if settings.embedded else None)
         finally:
             restore_environment({"HOME": users["HOME"]} if settings.embedded else {})
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # Ray has put in a handler of its own
+        stop_on_signals()  # Ray has put in a handler of its own
         # Ray gives actors a thread limit, and embedded ones our private HOME. Engines must get neither.
         restored = users if settings.embedded else {"OMP_NUM_THREADS": users["OMP_NUM_THREADS"]}
-        pool = Pool(ray, Context(config, sweep_id, str(Path.cwd()), restored))
+        pool = Pool(ray, Context(config, str(Path.cwd()), restored))
         stack.callback(pool.close)
         yield pool
+
+
+def _connect(ray: Any, options: dict[str, Any], private_home: str | None) -> None:
+    """On a loaded machine, Ray gives up on its own head. So that gets another try."""
+    for _ in range(START_ATTEMPTS if private_home else 1):
+        try:
+            ray.init(**options, log_to_driver=False, logging_level=logging.ERROR)
+            return
+        except Exception as error:  # its timeout is a bare Exception
+            problem = one_line(error, 300)
+            ray.shutdown()
+            if private_home:
+                end_processes_of(private_home)
+    if private_home:
+        raise UsageError(
+            f"Ray did not start in {START_ATTEMPTS} tries; the machine may be overloaded ({problem})"
+        )
+    raise UsageError(f"cannot reach Ray at {options['address']}: {problem}")
 
 
 class Pool:
@@ -94,6 +120,7 @@ class Pool:
         self._surveys: dict[str, Any] = {}
         self._nodes: dict[str, Node] = {}
         self._preparations: dict[str, Any] = {}  # by node; None once it is done
+        self._prepare_by_s: dict[str, float] = {}
         self._workers: dict[Job, tuple[Any, Any]] = {}  # its actor, and the stream of its events
         self._idle: list[tuple[Slot, Any]] = []
         self._demands: dict[Any, Demand] = {}
@@ -196,6 +223,7 @@ class Pool:
             assignments = assignments_for(node)
             task = self._prepare.options(scheduling_strategy=self._on(node.id))
             self._preparations[node.id] = task.remote(self._context, assignments) if assignments else None
+            self._prepare_by_s[node.id] = time.monotonic() + self._context.config.timeouts.prepare_s
         self.jobs.append(job)
         if self._preparations[node.id] is None:
             self._run(job)
@@ -210,6 +238,10 @@ class Pool:
     def cancel(self, job: Job) -> None:
         self.jobs.remove(job)
         self._ray.kill(self._workers.pop(job)[0])
+
+    def answers(self, job: Job, within_s: float) -> bool:
+        """A worker that has died counts as answering, since its events tell of that."""
+        return bool(self._ray.wait([self._workers[job][0].answer.remote()], timeout=within_s)[0])
 
     def release_idle(self) -> None:
         while self._idle:
@@ -250,6 +282,9 @@ class Pool:
 
     def next_events(self, timeout_s: float) -> Iterator[tuple[Job, Event | Ended]]:
         """Waits for one, and then takes all that are there."""
+        for node, task in list(self._preparations.items()):
+            if task is not None and time.monotonic() > self._prepare_by_s[node]:
+                yield from self._prepared(node)
         awaited: dict[Any, Job | str] = {events: job for job, (_, events) in self._workers.items()}
         awaited |= {task: node for node, task in self._preparations.items() if task is not None}
         if not awaited:
@@ -277,13 +312,17 @@ class Pool:
         return ended
 
     def _prepared(self, node: str) -> Iterator[tuple[Job, Ended]]:
+        task, problems = self._preparations[node], {}
         try:
-            problems = self._ray.get(self._preparations[node])
-        except self._ray.exceptions.RayError as error:
+            problems = self._ray.get(task, timeout=FETCH_S)
+        except self._ray.exceptions.GetTimeoutError:
+            self._ray.cancel(task, force=True)
             self.unusable[node] = (
-                f"node {self._nodes.pop(node).name} was lost while it installed: {_cause(error)}"
+                f"node {self._nodes.pop(node).name} did not install within timeouts.prepare_s"
             )
-            problems = {}
+        except self._ray.exceptions.RayError as error:
+            name = self._nodes.pop(node).name
+            self.unusable[node] = f"node {name} was lost while it installed: {_cause(error)}"
         self._preparations[node] = None
         self.unfit |= {(node, group): problem for group, problem in problems.items()}
         for job in [job for job in self.jobs if job.slot.node.id == node]:

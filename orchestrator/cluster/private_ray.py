@@ -3,8 +3,10 @@
 import secrets
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -32,4 +34,22 @@ def private_head() -> Iterator[dict[str, str]]:
         Path(home, ".ray").mkdir(mode=0o700)
         Path(home, ".ray/auth_token").touch(mode=0o600)
         Path(home, ".ray/auth_token").write_text(_TOKEN)  # or Ray makes one, and says so
-        yield {"HOME": home, "RAY_TMPDIR": home, **QUIET, **LOOPBACK_ONLY, **NORMAL_PRIORITY, **GPUS_VISIBLE}
+        try:
+            yield {
+                "HOME": home,
+                "RAY_TMPDIR": home,
+                **QUIET,
+                **LOOPBACK_ONLY,
+                **NORMAL_PRIORITY,
+                **GPUS_VISIBLE,
+            }
+        finally:
+            end_processes_of(home)
+
+
+def end_processes_of(home: str) -> None:
+    """What is left of the head with this folder. A start that was cut short leaves its agents running."""
+    for process in psutil.process_iter(["cmdline"]):
+        if any(f"{home}/" in word for word in process.info["cmdline"] or ()):
+            with suppress(psutil.Error):
+                process.kill()

@@ -46,6 +46,7 @@ def expand_loads(config: Config, axes: dict[str, list[Any]]) -> list[tuple[dict[
     for values in product(*axes.values()):
         workload = checked(base | dict(zip(axes, values, strict=True)), Workload, "grid.")
         _refuse_contradictions(workload)
+        is_steady = workload.requests is None if workload.steady_state == "auto" else workload.steady_state
         point = {axis: getattr(workload, axis) for axis in axes if axis != "input_len"}
         file = workload.trace or workload.prompts
         if file:
@@ -59,6 +60,9 @@ def expand_loads(config: Config, axes: dict[str, list[Any]]) -> list[tuple[dict[
             load = replace(
                 load, workload=replace(workload, concurrency=min(workload.concurrency, workload.requests))
             )
+        # A single stream has no burst to leave out.
+        is_steady = is_steady and (load.workload.concurrency or 0) > 1
+        load = replace(load, workload=replace(load.workload, steady_state=is_steady))
         _refuse_oversized(load, config.timeouts.cell_s)
         loads[repr((workload.input_len, point))] = point, load
     return list(loads.values())
@@ -77,6 +81,8 @@ def _refuse_contradictions(workload: Workload) -> None:
         raise UsageError("rate: search needs a limit: workload.max_ttft_ms, max_tpot_ms or max_e2el_ms")
     if workload.max_input_len and not (workload.trace or workload.prompts):
         raise UsageError("workload.max_input_len selects from a trace or a prompt file; use input_len")
+    if workload.steady_state is True and not workload.concurrency:
+        raise UsageError("workload.steady_state is for a closed loop; give workload.concurrency too")
     if workload.keep_prefixes and not workload.prompts:
         raise UsageError("workload.keep_prefixes is for a prompt file; use prefix_ratio")
     ours = _OUR_BODY_FIELDS & workload.extra_body.keys()
@@ -130,6 +136,7 @@ def _refuse_oversized(load: Load, cell_s: float) -> None:
     workload = load.workload
     requests = workload.requests or 0
     input_size = sum(item.input_size for item in load.items) or requests * (workload.input_len or 0)
+    input_size = input_size * workload.sent_requests // max(1, requests)
     if input_size > MAX_ROUND_INPUT:
         raise UsageError(
             f"a round has {input_size:,} input tokens, past the limit of {MAX_ROUND_INPUT:,}; "

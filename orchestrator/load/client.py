@@ -34,7 +34,12 @@ class Round(Struct, frozen=True):
 
 
 def run_round(
-    target: Target, requests: Sequence[Request], concurrency: int | None, timeouts: Timeouts, limit_s: float
+    target: Target,
+    requests: Sequence[Request],
+    concurrency: int | None,
+    timeouts: Timeouts,
+    limit_s: float,
+    blanks_are_tokens: bool = False,
 ) -> Round:
     """Closed loop at `concurrency`; without it, each request goes when it is due. Failures are results."""
     hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -43,7 +48,9 @@ def run_round(
     gc.disable()
     try:
         with select.epoll() as poller:
-            finished = _Client(target, requests, concurrency, timeouts, poller).run(limit_s)
+            finished = _Client(target, requests, concurrency, timeouts, poller, blanks_are_tokens).run(
+                limit_s
+            )
     finally:
         gc.enable()
     # The kernel stamps arrivals with the wall clock, which can be set.
@@ -65,7 +72,9 @@ class _Client:
         concurrency: int | None,
         timeouts: Timeouts,
         poller: select.epoll,
+        blanks_are_tokens: bool,
     ) -> None:
+        self.blanks_are_tokens = blanks_are_tokens
         self.target, self.timeouts, self.poller = target, timeouts, poller
         self.replies = [Reply(request) for request in requests]
         self.waiting = deque(self.replies)
@@ -140,7 +149,8 @@ class _Client:
                 break
             reply = self.waiting.popleft()
             if self.freed_ns:
-                reply.due_ns = self.freed_ns.popleft()
+                freed_ns = self.freed_ns.popleft()
+                reply.due_ns = reply.due_ns if reply.resends else freed_ns
             fd, connection = self.idle.popitem()  # the most recently used is the least likely to be stale
             self.busy[fd] = connection
             self.last_sent_ns, longest_ns = self.polled_ns, POLL_NS
@@ -178,6 +188,8 @@ class _Client:
     def _finish(self, connection: Connection) -> None:
         del self.busy[connection.fd]
         self.progress_ns = self.polled_ns
+        if connection.reply:
+            connection.reply.ended_ns = connection.read_ns
         if not self.open_loop:
             self.freed_ns.append(connection.read_ns)
         connection.reply, connection.complete = None, False
@@ -191,9 +203,10 @@ class _Client:
             raise ConnectionError(error)
         reply = connection.reply
         if reply:
-            # A server may close an idle connection just as we use it. That says nothing about the request.
+            # A server may close an idle connection just as we use it. That is no failure, but it is counted.
             was_idle = connection.requests_sent > 1 or reply.sent_ns - connection.opened_ns > STALE_WITHIN_NS
             if was_idle and not connection.answered and time_ns() - reply.sent_ns < STALE_WITHIN_NS:
+                reply.resends += 1
                 self.waiting.appendleft(reply)
             elif isinstance(error, EOFError):
                 reply.hung_up = True
@@ -219,8 +232,7 @@ class _Client:
             self.progress_ns = self.waiting[0].due_ns
         if now_ns - self.progress_ns > self.timeouts.stall_s * 1e9:
             # Progress on any stream counts: a request may queue for long behind others on a healthy server.
-            self.progress_ns = max(
-                self.progress_ns, *(max(r.events_ns[-1:], default=0) for r in self.replies)
-            )
+            tokens_ns = (reply.progress_ns(self.blanks_are_tokens) for reply in self.replies)
+            self.progress_ns = max(self.progress_ns, *tokens_ns)
         if now_ns - self.progress_ns > self.timeouts.stall_s * 1e9:
             raise TimeoutError(f"no token for {self.timeouts.stall_s:g} s (timeouts.stall_s)")

@@ -53,7 +53,7 @@ class Connection:
         if self._tls:
             self._tls.write(wire)
             wire = self._to_server.read()
-        reply.sent_ns = time_ns()
+        reply.sent_ns = reply.sent_ns or time_ns()  # a request that is sent again keeps its clock
         self._write(wire)
 
     def on_writable(self) -> None:

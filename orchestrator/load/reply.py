@@ -26,7 +26,7 @@ class Request(Struct, frozen=True, kw_only=True):
 
 class _Delta(Struct, gc=False):
     role: str | None = None
-    content: str | None = None
+    content: str | list[Any] | None = None  # a list has parts, of text or of thinking
     reasoning: str | None = None
     reasoning_content: str | None = None
     tool_calls: Any = None
@@ -38,9 +38,18 @@ class _Choice(Struct, gc=False):
     finish_reason: str | None = None
 
 
+class _PromptDetails(Struct, gc=False):
+    cached_tokens: int | None = None
+
+
 class Usage(Struct, gc=False):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
+    prompt_tokens_details: _PromptDetails | None = None
+
+    @property
+    def cached_tokens(self) -> int | None:
+        return self.prompt_tokens_details.cached_tokens if self.prompt_tokens_details else None
 
 
 class _Event(Struct, gc=False):
@@ -53,13 +62,23 @@ class _Event(Struct, gc=False):
 _decode = msgspec.json.Decoder(_Event).decode
 
 
+def _text_of_part(part: object) -> str:
+    if isinstance(part, list):
+        return "".join(map(_text_of_part, part))
+    if isinstance(part, dict):
+        return _text_of_part(part.get("text") or part.get("thinking"))
+    return part if isinstance(part, str) else ""
+
+
 class Reply:
     """Events are reduced to their times as they come: kept whole, a long round's would fill the memory."""
 
     def __init__(self, request: Request) -> None:
         self.request = request
         self.due_ns = 0  # open loop: by the schedule; closed loop: when a slot came free
-        self.sent_ns = 0
+        self.sent_ns = 0  # for the first time
+        self.ended_ns = 0
+        self.resends = 0
         self.events_ns = array("q")
         self.blank_events: list[int] = []  # positions in events_ns of the events with empty text
         # How late a time can be, when the client read several events at once and so got one time for all.
@@ -92,7 +111,10 @@ class Reply:
                 text = choice.text
                 delta = choice.delta
                 if delta:
-                    text = delta.reasoning_content or delta.reasoning or delta.tool_calls or delta.content
+                    content = (
+                        _text_of_part(delta.content) if isinstance(delta.content, list) else delta.content
+                    )
+                    text = delta.reasoning_content or delta.reasoning or delta.tool_calls or content
                     if delta.role and not text:
                         continue
                 if text is not None:
@@ -117,6 +139,15 @@ class Reply:
             return self.events_ns
         blanks = set(self.blank_events)
         return array("q", (at_ns for position, at_ns in enumerate(self.events_ns) if position not in blanks))
+
+    def progress_ns(self, blanks_are_tokens: bool) -> int:
+        """When its last token came. Empty events that may be filler, or outnumber its tokens, are none."""
+        last = len(self.events_ns) - 1
+        for blank in reversed(self.blank_events):
+            if blank != last or (blanks_are_tokens and blank < self.request.output_tokens):
+                break
+            last -= 1
+        return self.events_ns[last] if last >= 0 else 0
 
     def problem(self) -> Failure | None:
         """Why this request does not count, once its stream has ended."""

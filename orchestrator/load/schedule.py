@@ -1,6 +1,8 @@
 """The lengths and arrival times of a round. They depend on the seed alone, so every round, launch and
 backend gets the same."""
 
+from itertools import cycle, islice
+
 import numpy as np
 from msgspec.structs import replace
 
@@ -24,7 +26,8 @@ def schedule(load: Load, seed: int, rate: float | None) -> list[Item]:
         outputs = for_outputs.integers(low_out, high_out + 1, count).tolist()
         items = [Item(input_len=n_in, output_len=n_out) for n_in, n_out in zip(inputs, outputs, strict=True)]
     if rate is None:
-        return items
+        wave = list(islice(cycle(items), workload.wave_requests))
+        return [*wave, *items, *wave]
     gaps = (
         np.ones(count - 1)
         if workload.burstiness == "constant"

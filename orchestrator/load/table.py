@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from orchestrator.analysis.metrics import with_column
 from orchestrator.load.client import Round
 from orchestrator.load.reply import Reply
 from orchestrator.records.failure import Cause, Failure
@@ -33,6 +34,10 @@ SCHEMA = pa.schema(
         "ttft_lag_ms": pa.float64(),
         "read_lag_ms": pa.float64(),
         "error": pa.string(),
+        "cached_tokens": pa.int64(),  # as the server's usage tells
+        "resends": pa.int32(),
+        "slot_ms": pa.float64(),  # from when it was due until its reply had ended
+        "slots": pa.int32(),  # the concurrency, if it was measured in the steady state
     }
 )
 
@@ -58,7 +63,15 @@ def tabulate(finished: Round, launch: int, round_number: int, blanks_are_tokens:
 
 
 def as_warmup(table: pa.Table) -> pa.Table:
-    return table.set_column(SCHEMA.get_field_index("warmup"), "warmup", pa.repeat(True, len(table)))
+    return with_column(table, "warmup", pa.repeat(True, len(table)))
+
+
+def as_steady_state(table: pa.Table, concurrency: int) -> pa.Table:
+    """The first wave meets an idle server, and the last one drains it. Neither is measured."""
+    position = table["request"].to_numpy()
+    is_outer_wave = (position < concurrency) | (position >= len(table) - concurrency)
+    table = with_column(table, "warmup", pa.array(is_outer_wave))
+    return with_column(table, "slots", pa.repeat(concurrency, len(table)))
 
 
 def _row(reply: Reply, times_ns: NDArray[np.int64], round_started_ns: int) -> dict[str, Any]:
@@ -67,6 +80,8 @@ def _row(reply: Reply, times_ns: NDArray[np.int64], round_started_ns: int) -> di
         "input_tokens": reply.usage.prompt_tokens,
         "output_tokens": output_tokens,
         "cacheable_tokens": reply.request.cacheable_tokens,
+        "cached_tokens": reply.usage.cached_tokens,
+        "resends": reply.resends,
     }
     if not reply.sent_ns:
         return row
@@ -76,6 +91,7 @@ def _row(reply: Reply, times_ns: NDArray[np.int64], round_started_ns: int) -> di
         "dispatch_lag_ms": (reply.sent_ns - reply.due_ns) / 1e6,
         "ttft_lag_ms": (reply.sent_ns - start_ns + reply.first_read_lag_ns) / 1e6,
         "read_lag_ms": reply.worst_read_lag_ns / 1e6,
+        "slot_ms": (reply.ended_ns - reply.due_ns) / 1e6 if reply.ended_ns else None,
     }
     if len(times_ns):
         ttft_ms, e2el_ms = (times_ns[0] - start_ns) / 1e6, (times_ns[-1] - start_ns) / 1e6
@@ -96,5 +112,11 @@ def to_parquet(table: pa.Table) -> bytes:
 
 
 def from_parquet(outcomes: Iterable[Outcome]) -> pa.Table | None:
-    files = [pq.ParquetFile(io.BytesIO(o.requests_parquet)) for o in outcomes if o.requests_parquet]
-    return pa.concat_tables(file.read() for file in files) if files else None
+    tables = [read_requests(outcome.requests_parquet) for outcome in outcomes if outcome.requests_parquet]
+    return pa.concat_tables(tables) if tables else None
+
+
+def read_requests(content: bytes) -> pa.Table:
+    """With null in the columns that an earlier release did not have."""
+    table = pq.ParquetFile(io.BytesIO(content)).read()
+    return pa.concat_tables([SCHEMA.empty_table(), table], promote_options="default")

@@ -2,14 +2,18 @@
 
 import http.client
 import json
+import socket
 import ssl
-from contextlib import closing
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 from urllib.parse import SplitResult, quote, urlsplit
 
 GET_TIMEOUT_S = 10
+MAX_PAGE_BYTES = 2**26
 
 
 class StatusError(OSError):
@@ -64,22 +68,27 @@ class Target:
         self._request("POST", route, json.dumps(content), timeout_s)
 
     def _request(self, method: str, route: str, body: str | None, timeout_s: float) -> bytes:
+        """`timeout_s` is for the whole reply, however slowly it keeps coming."""
         connection = (
             http.client.HTTPSConnection(self.host, self.port, timeout=timeout_s, context=self.tls)
             if self.tls
             else http.client.HTTPConnection(self.host, self.port, timeout=timeout_s)
         )
         with closing(connection):
-            try:
-                connection.request(
-                    method, self.path(route), body, {"Content-Type": "application/json", **self.headers}
-                )
-                response = connection.getresponse()
-                content = response.read()
-            except http.client.HTTPException as error:
-                raise OSError(f"{method} {route}: {error!r}") from None
+            connection.connect()
+            with _cut_after(timeout_s, connection.sock, f"{method} {route}"):
+                try:
+                    connection.request(
+                        method, self.path(route), body, {"Content-Type": "application/json", **self.headers}
+                    )
+                    response = connection.getresponse()
+                    content = response.read(MAX_PAGE_BYTES + 1)
+                except http.client.HTTPException as error:
+                    raise OSError(f"{method} {route}: {error!r}") from None
         if response.status != 200:
             raise StatusError(f"{method} {route}", response.status)
+        if len(content) > MAX_PAGE_BYTES or response.length:
+            raise OSError(f"{method} {route}: the reply is too long, or was cut short")
         return content
 
     def get_json(self, route: str) -> dict[str, Any]:
@@ -89,3 +98,23 @@ class Target:
         except (OSError, ValueError):
             return {}
         return reply if isinstance(reply, dict) else {}
+
+
+@contextmanager
+def _cut_after(timeout_s: float, connected: socket.socket, request: str) -> Iterator[None]:
+    """A socket's own timeout starts again with each byte."""
+    was_cut = threading.Event()
+
+    def cut() -> None:
+        was_cut.set()
+        with suppress(OSError):
+            socket.socket.shutdown(connected, socket.SHUT_RDWR)  # beneath any TLS, which is not thread-safe
+
+    timer = threading.Timer(timeout_s, cut)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        if was_cut.is_set():
+            raise TimeoutError(f"{request}: no whole reply within {timeout_s:g} s")

@@ -83,7 +83,7 @@ class Estimates:
 
 def _guess_s(cell: Cell) -> float:
     workload = cell.workload
-    requests = workload.requests or 1
+    requests = workload.sent_requests or 1
     batches = math.ceil(requests / (workload.concurrency or requests))
     round_s = (
         requests * cell.load.least_tokens * INPUT_TOKEN_S

@@ -36,6 +36,7 @@ class Workload(Section, frozen=True, kw_only=True):
     output_len: OutputLength | None
     requests: Count | None
     concurrency: Count | None
+    steady_state: bool | Literal["auto"] = "auto"
     rate: Positive | Literal["search"] | None
     burstiness: Annotated[float, Meta(ge=0.01, le=1e6)] | Literal["constant"]
     trace: str | None
@@ -54,6 +55,16 @@ class Workload(Section, frozen=True, kw_only=True):
     max_tpot_ms: Positive | None
     max_e2el_ms: Positive | None
     min_attainment: Annotated[float, Meta(gt=0, le=1)]
+
+    @property
+    def wave_requests(self) -> int:
+        """Sent before a round's measured requests, and again after them, so that those meet a full load."""
+        return self.concurrency if self.concurrency and self.steady_state is True else 0
+
+    @property
+    def sent_requests(self) -> int:
+        """In each round."""
+        return (self.requests or 0) + 2 * self.wave_requests
 
     @property
     def limits_ms(self) -> dict[str, float]:
@@ -119,6 +130,7 @@ class Compare(Section, frozen=True, kw_only=True):
 
 
 class Timeouts(Section, frozen=True, kw_only=True):
+    prepare_s: Positive
     start_s: Positive
     connect_s: Positive
     stall_s: Positive

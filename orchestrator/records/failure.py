@@ -23,6 +23,7 @@ class Cause(StrEnum):
     UNREACHABLE = "unreachable"
     WORKER_LOST = "worker_lost"
     GPU_SHARED = "gpu_shared"
+    DISK_FULL = "disk_full"
     CLOCK_SET = "clock_set"
     CLIENT_LAGGED = "client_lagged"
     PREFIX_CACHE_HIT = "prefix_cache_hit"

@@ -73,6 +73,16 @@ class LaunchFacts(Struct, frozen=True, kw_only=True):
     startup_s: float | None = None
 
 
+class Recipe(Struct, frozen=True, kw_only=True):
+    """A sweep of one cell."""
+
+    settings: dict[str, Any]
+    models: dict[str, dict[str, Any]]
+    backends: dict[str, dict[str, Any]]
+    stand_ins: dict[str, str]
+    model_file: dict[str, Any] | None
+
+
 class Measurement(Struct, frozen=True, kw_only=True):
     """One cell in one launch."""
 
@@ -88,6 +98,7 @@ class Measurement(Struct, frozen=True, kw_only=True):
     warmup_s: float = 0
     measuring_s: float = 0
     quality_s: float = 0
+    discarded_rounds: int | None = None
     preemptions: int | None = None
     cached_tokens: int | None = None
     figures: dict[str, float] = {}  # this launch's own, for comparisons
@@ -100,6 +111,7 @@ class Measurement(Struct, frozen=True, kw_only=True):
     samples: list[Sample] = []
     facts: LaunchFacts = LaunchFacts()
     provenance: Provenance = field(default_factory=Provenance)
+    recipe: Recipe | None = None  # for reproduce.sh
 
     @property
     def cell_s(self) -> float:

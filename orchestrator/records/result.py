@@ -75,6 +75,7 @@ class CellResult(KvFit, frozen=True, kw_only=True):
     output_len: Annotated[int | None, Param("Output length", "tokens")] = None
     requests: Annotated[int | None, Param("Requests in a round")] = None
     concurrency: Annotated[int | None, Param("Requests in flight")] = None
+    steady_state: Annotated[bool, Param("Rounds are measured without their first and last wave")] = False
     rate: Annotated[float | str | None, Param("Arrival rate", "requests/s")] = None
     burstiness: Annotated[float | str | None, Param("Burstiness")] = None
     trace: Annotated[str | None, Param("Trace file")] = None
@@ -140,6 +141,12 @@ class CellResult(KvFit, frozen=True, kw_only=True):
     ] = None
     failed: Annotated[int | None, Number("Requests that failed")] = None
     rounds: Annotated[int | None, Number("Measured rounds")] = None
+    discarded_rounds: Annotated[
+        int | None, Number("Rounds that were sent again because the client lagged")
+    ] = None
+    resent_requests: Annotated[
+        int | None, Number("Requests that were sent again after their connection closed")
+    ] = None
     launches: Annotated[int | None, Number("Launches", "count")] = None
     retries: Annotated[int | None, Number("Launches whose first attempt was lost")] = None
     interim_checks: Annotated[int | None, Number("Points at which a comparison could have stopped")] = (
@@ -217,6 +224,12 @@ class CellResult(KvFit, frozen=True, kw_only=True):
     ] = None
     cell_s: Annotated[float | None, Number("One launch's warm-up, rounds and quality checks", "s")] = None
     per_launch: Annotated[dict[str, list[float]], Json("Each launch's own figures")] = {}
+    by_round: Annotated[
+        dict[str, list[float]], Json("Mean latencies of each round, in the most uneven launch", "ms")
+    ] = {}
+    buffered_share: Annotated[
+        float | None, Number("Requests whose first tokens arrived in one piece", "share")
+    ] = None
     round_error_pct: Annotated[
         dict[str, float], Json("A single launch's standard errors over its rounds", "%")
     ] = {}
@@ -317,3 +330,4 @@ MEAN_E2EL = field_of(CellResult.mean_e2el_ms)
 MAX_RATE = field_of(CellResult.max_rate)
 STARTUP = field_of(CellResult.startup_s)
 RECALL = field_of(CellResult.retrieval_accuracy)
+MEAN_LATENCIES = fields_of(CellResult.mean_ttft_ms, CellResult.mean_tpot_ms, CellResult.mean_e2el_ms)

@@ -1,6 +1,7 @@
 """What earlier releases did not store, worked out from what they did. Only here does wording decide."""
 
 import re
+import time
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -72,3 +73,16 @@ def purpose_by_name(name: str, all_names: Iterable[str]) -> Purpose:
     if name.startswith(CONFIRM_PREFIX) and name.removeprefix(CONFIRM_PREFIX) in all_names:
         return "confirm"
     return "sweep"
+
+
+def started_ms_by_id(sweep_id: str) -> int:
+    """An id begins with the local time."""
+    try:
+        return int(1000 * time.mktime(time.strptime(sweep_id[:15], "%Y%m%d-%H%M%S")))
+    except ValueError:
+        return 0
+
+
+def implied_overrides(config: Mapping[str, Any]) -> list[str]:
+    """What a sweep's config meant by not having a key that has come since."""
+    return [] if "steady_state" in config["workload"] else ["workload.steady_state=false"]

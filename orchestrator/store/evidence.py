@@ -3,8 +3,8 @@
 import msgspec
 from msgspec import Struct
 
-from orchestrator.records.measurement import Provenance, Sample
-from orchestrator.store.reproduce import Recipe, reproduce_script
+from orchestrator.records.measurement import Provenance, Recipe, Sample
+from orchestrator.store.reproduce import reproduce_script
 
 REQUESTS_FILE = "requests.parquet"
 

@@ -1,5 +1,6 @@
 """What a journal says of its plan, and whether a plan made later is still that one."""
 
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ _CELL_FIELDS = fields_of(
     CellResult.backend_version,
     CellResult.compression_method,
     CellResult.file_digest,
+    CellResult.steady_state,
     CellResult.gpus,
 )
 
@@ -40,8 +42,10 @@ def header_of(plan: Plan, sweep_id: str, purpose: Purpose, overrides: list[str],
         sweep_id=sweep_id,
         name=plan.config.name,
         purpose=purpose,
+        started_ms=int(1000 * time.time()),
         config=plan.config,
         cells=[planned_result(cell) for cell in plan.cells],
+        pairs=[*plan.pairs, *plan.unlike_pairs],
         setups=setups,
         invocation=Invocation(
             overrides=overrides,
@@ -54,6 +58,8 @@ def header_of(plan: Plan, sweep_id: str, purpose: Purpose, overrides: list[str],
 
 def changes(stored: Header, now: Header) -> Iterator[str]:
     now = msgspec.json.decode(msgspec.json.encode(as_journaled(now)), type=Header)
+    # `implied_overrides` stand in for the keys that have come since.
+    now.config["workload"] = {key: now.config["workload"].get(key) for key in stored.config["workload"]}
     for key in stored.config:
         if key not in OPERATIONAL:
             yield from _differences(key, stored.config[key], now.config.get(key))

@@ -26,9 +26,9 @@ from orchestrator.records.plan import Hardware
 from orchestrator.records.result import CellResult
 from orchestrator.records.sweep import FORMAT_VERSION, GpuTime, Purpose
 from orchestrator.redaction import redacted, redacted_override
-from orchestrator.store.earlier import purpose_by_name, with_cause
+from orchestrator.store.earlier import purpose_by_name, started_ms_by_id, with_cause
 
-HEADER, GPU_TIME, DONE = "sweep.json", "gpu-time.json", "done"
+HEADER, GPU_TIME, DONE, ACCEPTED = "sweep.json", "gpu-time.json", "done", "accepted"
 _ENTRY = re.compile(r"(\d+)-(-?\d+)(-lost)?\.json")
 
 
@@ -50,10 +50,16 @@ class Header(Struct, frozen=True, kw_only=True):
     sweep_id: str
     name: str
     purpose: Purpose | None = None
+    started_ms: int | None = None  # Unix time
     config: Any  # a Config. It is read back as plain data, since each release has other keys
     cells: list[CellResult]  # as planned
+    pairs: list[tuple[int, int]] | None = None
     setups: dict[str, Any] | None = None  # by the launch's name
     invocation: Invocation | None = None
+
+
+class _Start(Struct):
+    started_ms: int | None = None
 
 
 class Entry(Struct, frozen=True):
@@ -78,8 +84,28 @@ class Journal:
     @classmethod
     def all_in(cls, output_dir: Path) -> list["Journal"]:
         """Newest first."""
-        headers = sorted(output_dir.glob(f"sweeps/*/{HEADER}"), key=lambda path: -path.stat().st_mtime_ns)
-        return [cls(header.parent) for header in headers]
+        journals = [cls(header.parent) for header in output_dir.glob(f"sweeps/*/{HEADER}")]
+        return sorted(journals, key=Journal.started_ms, reverse=True)
+
+    @classmethod
+    def of(cls, sweep_id: str, output_dir: str) -> "Journal":
+        return cls(Path(output_dir).expanduser().absolute() / "sweeps" / sweep_id)
+
+    def started_ms(self) -> int:
+        """Not from a file's time, which a copy does not keep."""
+        with suppress(OSError, msgspec.DecodeError):
+            started_ms = msgspec.json.decode((self.folder / HEADER).read_bytes(), type=_Start).started_ms
+            if started_ms:
+                return started_ms
+        return started_ms_by_id(self.sweep_id)
+
+    def mark_accepted(self, at_s: float) -> None:
+        if self.folder.is_dir():  # the sweep may have run elsewhere
+            self._write(ACCEPTED, str(at_s).encode())
+
+    def accepted_s(self) -> float | None:
+        file = self.folder / ACCEPTED
+        return float(file.read_text()) if file.exists() else None
 
     def create(self, header: Header) -> None:
         if header.invocation:
@@ -134,8 +160,10 @@ class Journal:
 
     def purpose(self) -> Purpose:
         header = self.header()
+        if header.purpose:
+            return header.purpose
         others = Journal.all_in(self.folder.parent.parent)
-        return header.purpose or purpose_by_name(header.name, (other.header().name for other in others))
+        return purpose_by_name(header.name, (other.header().name for other in others))
 
     def record(self, outcome: Outcome, lost: bool = False) -> None:
         """A lost attempt is kept beside the one that replaces it."""

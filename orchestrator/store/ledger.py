@@ -3,12 +3,15 @@
 from collections import defaultdict
 from collections.abc import Callable, Container
 
+from msgspec.structs import replace
+
 from orchestrator.errors import UsageError
 from orchestrator.plan.next_work import Measured, missing_repeats, next_work
 from orchestrator.records.failure import ENGINE_CAUSES
 from orchestrator.records.measurement import Identified, Measurement, Outcome
 from orchestrator.records.plan import PROFILE_REPEAT, Launch, Plan, Setup, device_request
 from orchestrator.store.journal import Journal, as_journaled
+from orchestrator.store.reproduce import recipe_for
 
 # Takes a final cell: its index, the repeats that the journal holds, and those whose first attempt was lost.
 OnFinal = Callable[[int, list[int], list[int]], None]
@@ -17,6 +20,9 @@ OnFinal = Callable[[int, list[int], list[int]], None]
 class Ledger:
     def __init__(self, plan: Plan, journal: Journal) -> None:
         self._plan, self.journal = plan, journal
+        self._context_tokens = {
+            cell.index: group.context_tokens for group in plan.groups for cell in group.cells
+        }
         self._measured = Measured()
         self._final: set[int] = set()
         self._open: set[int] = set()  # measured, but perhaps not for the last time
@@ -66,7 +72,8 @@ class Ledger:
         if not is_profile and (index in self._final or repeat in self._repeats(index)):
             return None
         is_lost = outcome.is_transient and (index, repeat) not in self._measured.retried
-        self.journal.record(outcome, is_lost)
+        recipe = recipe_for(self._plan.cells[index], self._plan.config, self._context_tokens[index])
+        self.journal.record(replace(outcome, measurement=replace(measurement, recipe=recipe)), is_lost)
         self._note(measurement, is_lost)
         if is_lost:
             return "will be tried once more"

@@ -25,6 +25,7 @@ class Store:
     uri: str
     database: Path | None  # our own SQLite file, unless MLFLOW_TRACKING_URI names another store
     artifact_root: str | None  # None: the server decides
+    is_read_only: bool = False
 
     @property
     def absent(self) -> bool:
@@ -32,7 +33,9 @@ class Store:
 
     def existing(self) -> "Store":
         if self.absent:
-            raise UsageError(f"no results in {self.database}; run a sweep, or give its output_dir=DIR")
+            has_journals = self.database and self.database.with_name("sweeps").is_dir()
+            remedy = "`rebuild` makes it again" if has_journals else "run a sweep, or give its output_dir=DIR"
+            raise UsageError(f"no results in {self.database}; {remedy}")
         return self
 
 

@@ -6,23 +6,21 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 
-import msgspec
 from msgspec.structs import replace
 
 from orchestrator.analysis.conclusions import with_conclusions
 from orchestrator.analysis.naming import short_names
-from orchestrator.analysis.planned import planned_result
-from orchestrator.analysis.policy import policy_for
+from orchestrator.analysis.policy import own_policy
 from orchestrator.analysis.setups import describe_setup
 from orchestrator.analysis.summary import MAX_REASON_CHARS, summarize, with_note
 from orchestrator.load.table import from_parquet, to_parquet
+from orchestrator.records.config import Config
 from orchestrator.records.measurement import Measurement
-from orchestrator.records.plan import Plan
 from orchestrator.records.result import CellResult
 from orchestrator.records.sweep import SetupDescription, SweepResults
+from orchestrator.store.earlier import with_cause, with_pairs
 from orchestrator.store.evidence import Evidence
 from orchestrator.store.journal import Journal, as_journaled
-from orchestrator.store.reproduce import recipe_for
 from orchestrator.store.run_format import late_values_of
 from orchestrator.store.timelines import timelines
 from orchestrator.store.tracking import CellRun, Tracker
@@ -32,48 +30,75 @@ RETRY_S = 5
 
 
 class Publisher:
-    def __init__(
-        self, plan: Plan, journal: Journal, tracker: Tracker, parent_id: str, say: Callable[[str], None]
-    ) -> None:
-        self._plan, self._journal, self._tracker = plan, journal, tracker
-        self._parent_id, self._say = parent_id, say
-        self._context_tokens = {
-            cell.index: group.context_tokens for group in plan.groups for cell in group.cells
-        }
+    """It needs the journal alone, so that MLflow can be filled again without the sweep's files."""
+
+    def __init__(self, journal: Journal, tracker: Tracker, say: Callable[[str], None]) -> None:
+        """Opens the parent run, which shows that we can write."""
+        self._journal, self._tracker, self._say = journal, tracker, say
+        self._header = journal.header()
+        self._parent_id = self._open_parent_run()
         self._thread = ThreadPoolExecutor(1)
         self._tasks: deque[Future[None]] = deque()
         self._backlog: dict[int, tuple[list[int], list[int]]] = {}
         self._runs: dict[int, CellRun] | None = None  # None: MLflow must be asked what it holds
         self._retry_at_s, self._is_down = 0.0, False
-        self._planned = as_journaled([planned_result(cell) for cell in plan.cells])
+        self._planned = [with_cause(cell) for cell in self._header.cells]
         self._results = list(self._planned)
         self._names = short_names(self._planned)  # MLflow's list shows few characters
         self._setups: dict[str, SetupDescription] = {}
 
+    def _open_parent_run(self) -> str:
+        header, journal, tracker = self._header, self._journal, self._tracker
+        for sweep in tracker.all_sweeps():
+            if sweep.id == journal.sweep_id:
+                tracker.reopen_sweep(sweep.run_id, header.config)
+                return sweep.run_id
+        backends = list(dict.fromkeys(cell.backend for cell in header.cells))
+        run_id = tracker.start_sweep(
+            journal.sweep_id,
+            header.name,
+            backends,
+            len(header.cells),
+            journal.purpose(),
+            header.config,
+            journal.started_ms(),
+        )
+        tracker.adopt_cells(journal.sweep_id, run_id)
+        accepted_s = journal.accepted_s()
+        if accepted_s:
+            tracker.accept(run_id, accepted_s)
+        return run_id
+
     def submit(self, index: int, repeats: list[int], retried: list[int]) -> None:
         while self._tasks and self._tasks[0].done():
             self._tasks.popleft().result()
-        if repeats or self._plan.cells[index].skip:  # a cell that never ran gets its run on `resume`
+        if (
+            repeats or self._planned[index].status != "planned"
+        ):  # a cell that never ran gets its run on `resume`
             self._tasks.append(self._thread.submit(self._publish, index, repeats, retried))
 
-    def close(self, profiles: Mapping[int, Measurement], stopped: bool) -> tuple[SweepResults, bool]:
+    def close(
+        self, profiles: Mapping[int, Measurement], stopped: bool, config: Config
+    ) -> tuple[SweepResults, bool]:
         """Adds what needs every cell, and ends the parent run. Also returns whether MLflow has it all."""
         while self._tasks:
             self._tasks.popleft().result()
         self._thread.shutdown()
         for index, profile in profiles.items():
             self._results[index] = _with_profile(self._results[index], as_journaled(profile))
-        plan, config = self._plan, self._plan.config
+        header = self._header
         stored = SweepResults(
             cells=self._results,
             setups=self._setups,
             gpu_time=self._journal.gpu_time(),
-            pairs=[*plan.pairs, *plan.unlike_pairs],
-            compare=msgspec.to_builtins(config.compare),
-            gpu_hour_price=config.gpu_hour_price,
+            pairs=header.pairs or [],
+            compare=header.config.get("compare", {}),
+            gpu_hour_price=config.gpu_hour_price or header.config.get("gpu_hour_price"),
             timelines=timelines(self._results, self._journal),
         )
-        stored = with_conclusions(stored, policy_for(config.compare))
+        if header.pairs is None:
+            stored = with_pairs(stored, header.config)
+        stored = with_conclusions(stored, own_policy(stored, config.compare))
         self._results = stored.cells
 
         status = "FINISHED" if stored.is_fine else "FAILED"
@@ -161,7 +186,7 @@ class Publisher:
             result = with_note(result, retry[:MAX_REASON_CHARS])
         return result, Evidence(
             samples=[sample for measurement in measurements for sample in measurement.samples],
-            recipe=recipe_for(self._plan.cells[index], self._plan.config, self._context_tokens[index]),
+            recipe=measurements[-1].recipe,
             engine_log="".join(outcome.engine_log for outcome in outcomes),
             lost_attempts_log="".join(outcome.engine_log for outcome in lost),
             provenance=[measurement.provenance for measurement in measurements],

@@ -6,25 +6,15 @@ from typing import Any
 
 import msgspec
 import yaml
-from msgspec import Struct
 from msgspec.structs import replace
 
 from orchestrator.engines import engine_for
 from orchestrator.records.config import BackendConfig, Config
+from orchestrator.records.measurement import Recipe
 from orchestrator.records.plan import Cell
 from orchestrator.text import REDACTED
 
 _FILE_NAME = re.compile(r"\w[\w.-]{0,200}")
-
-
-class Recipe(Struct, frozen=True, kw_only=True):
-    """A sweep of one cell."""
-
-    settings: dict[str, Any]
-    models: dict[str, dict[str, Any]]
-    backends: dict[str, dict[str, Any]]
-    stand_ins: dict[str, str]
-    model_file: dict[str, Any] | None
 
 
 def recipe_for(cell: Cell, config: Config, context_tokens: int) -> Recipe:

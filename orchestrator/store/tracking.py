@@ -17,7 +17,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from orchestrator.errors import UsageError, unknown
-from orchestrator.records.config import Config
 from orchestrator.records.result import CellResult
 from orchestrator.records.sweep import FORMAT_VERSION, Purpose, Sweep, SweepResults
 from orchestrator.redaction import redacted
@@ -31,13 +30,15 @@ from orchestrator.store.location import (
     Store,
     refuse_misplaced_artifacts,
 )
+from orchestrator.store.relocation import at_its_place
 from orchestrator.store.run_format import LateValues
+from orchestrator.terminal import say
 from orchestrator.text import one_line
 from orchestrator.variables import variables_set
 
 with variables_set(PRIVATE_MLFLOW):  # MLflow starts its telemetry, or not, when it is imported
     from mlflow import MlflowClient
-    from mlflow.entities import Metric, Param, Run, RunTag
+    from mlflow.entities import Metric, Param, Run, RunTag, ViewType
     from mlflow.exceptions import MlflowException
     from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
@@ -55,7 +56,10 @@ class CellRun(Struct, frozen=True):
 
 class Tracker:
     def __init__(self, store: Store, create: bool) -> None:
-        self._uri = store.uri
+        store = at_its_place(store)
+        self._uri, self._is_read_only = store.uri, store.is_read_only
+        if create:
+            self._refuse_if_read_only()
         self._artifact_uris: dict[str, str] = {}  # of new runs, which saves asking
         self._sweep_uris: dict[str, str] = {}
         self._ended: set[str] = set()  # the runs of sweeps that have a results file
@@ -82,6 +86,10 @@ class Tracker:
             tags = {"mlflow.experimentKind": "custom_model_development"}  # opens on runs, not on traces
             self._experiment = self._client.create_experiment(EXPERIMENT, store.artifact_root, tags)
 
+    def _refuse_if_read_only(self) -> None:
+        if self._is_read_only:
+            raise UsageError("output_dir cannot be written; copy the folder, or choose another")
+
     def refuse_if_deleted(self) -> None:
         if self._is_deleted:
             raise UsageError(
@@ -95,7 +103,7 @@ class Tracker:
         backends: Sequence[str],
         cells: int,
         purpose: Purpose = "sweep",
-        config: Config | None = None,
+        config: object = None,
         started_ms: int | None = None,
     ) -> str:
         """Shows, before any GPU time is spent, that we can write."""
@@ -116,7 +124,7 @@ class Tracker:
             raise self._cannot_write(error) from None
         return run_id
 
-    def reopen_sweep(self, run_id: str, config: Config) -> None:
+    def reopen_sweep(self, run_id: str, config: object) -> None:
         try:
             self._client.set_tag(run_id, RESULTS_TAG, "")  # the file is out of date
             self._client.update_run(run_id, "RUNNING")
@@ -126,7 +134,7 @@ class Tracker:
                 self.abandon(run_id)
             raise self._cannot_write(error) from None
 
-    def _attach_config(self, run_id: str, config: Config | None) -> None:
+    def _attach_config(self, run_id: str, config: object) -> None:
         if config:
             self._attach(run_id, {CONFIG_FILE: msgspec.json.format(msgspec.json.encode(redacted(config)))})
 
@@ -151,8 +159,20 @@ class Tracker:
         accepted = [sweep for sweep in self.sweeps(name) if sweep.accepted]
         return max(accepted, key=lambda sweep: sweep.accepted or 0, default=None)
 
-    def accept(self, sweep: Sweep) -> None:
-        self._client.set_tag(sweep.run_id, "accepted", str(time.time()))
+    def accept(self, run_id: str, at_s: float) -> None:
+        self._refuse_if_read_only()
+        self._client.set_tag(run_id, "accepted", str(at_s))
+
+    def adopt_cells(self, sweep_id: str, parent_id: str) -> None:
+        """Those whose parent run was deleted."""
+        for run in list(
+            self._search(f"tags.`orchestrator.sweep` = '{sweep_id}' and tags.`orchestrator.role` = 'cell'")
+        ):
+            self._client.set_tag(run.info.run_id, "mlflow.parentRunId", parent_id)
+
+    def deleted_sweep_ids(self) -> set[str]:
+        runs = self._search("tags.`orchestrator.role` = 'sweep'", ViewType.DELETED_ONLY)
+        return {run.data.tags["orchestrator.sweep"] for run in runs}
 
     def end_sweep(self, run_id: str, status: str, stored: SweepResults) -> None:
         # One file is read in milliseconds, where a thousand runs take many seconds.
@@ -263,8 +283,8 @@ class Tracker:
     def results(self, sweep: Sweep) -> SweepResults:
         if sweep.format_version > FORMAT_VERSION:
             raise UsageError(f"sweep {sweep.id} was stored by a later release; upgrade to read it")
-        # The artifacts may be out of reach, or moved. The runs hold the same cells.
         stored = self._read(sweep, RESULTS_FILE, SweepResults) if sweep.run_id in self._ended else None
+        # The runs hold the same cells, and are all there is until a sweep has ended.
         stored = stored or SweepResults(self._results_of_runs(sweep))
         stored = replace(stored, cells=[with_cause(cell) for cell in stored.cells])
         if lacks_its_pairs(stored):
@@ -274,7 +294,13 @@ class Tracker:
     def _read(self, sweep: Sweep, name: str, content: type[T]) -> T | None:
         try:
             return msgspec.json.decode(self._download(self._sweep_uris[sweep.run_id], name), type=content)
-        except (OSError, MlflowException, msgspec.DecodeError):
+        except (OSError, MlflowException, msgspec.DecodeError) as error:
+            if name == RESULTS_FILE:
+                say(
+                    f"Cannot read {name} of sweep {sweep.id} ({one_line(error, 200)}). Its cells' runs have "
+                    "the figures, but not the answer, its own thresholds or what differed. To write it again "
+                    f"from the journal: python -m orchestrator rebuild {sweep.id}"
+                )
             return None
 
     def cells_by_sweep(self, name: str | None) -> list[tuple[Sweep, list[CellResult]]]:
@@ -286,7 +312,10 @@ class Tracker:
         wanted = None if cells is None else set(cells)
         for index, run in self._children(sweep.run_id):
             if (wanted is None or index in wanted) and run.data.tags.get("prompt_format"):
-                yield index, self._download(run.info.artifact_uri, name)
+                try:
+                    yield index, self._download(run.info.artifact_uri, name)
+                except (OSError, MlflowException) as error:
+                    raise UsageError(f"cannot read {name} of cell {index}: {one_line(error, 200)}") from None
 
     def _download(self, artifact_uri: str, name: str) -> bytes:
         with tempfile.TemporaryDirectory() as folder:
@@ -320,11 +349,11 @@ class Tracker:
         ):
             yield int(run.data.tags["orchestrator.cell"]), run
 
-    def _search(self, condition: str) -> Iterator[Run]:
+    def _search(self, condition: str, view: int = ViewType.ACTIVE_ONLY) -> Iterator[Run]:
         token = None
         while self._experiment:
             page = self._client.search_runs(
-                [self._experiment], condition, max_results=PAGE_RUNS, page_token=token
+                [self._experiment], condition, view, max_results=PAGE_RUNS, page_token=token
             )
             yield from page
             token = page.token

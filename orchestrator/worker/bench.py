@@ -51,8 +51,11 @@ class Bench:
         self, requests: Sequence[Request], concurrency: int | None, number: int, deadline_s: float
     ) -> SentRound:
         limit_s = deadline_s - time.monotonic()
-        finished = run_round(self.target, requests, concurrency, self.config.timeouts, limit_s)
-        return tabulate(finished, self.repeat, number, self.sampler.engine.installable)
+        blanks_are_tokens = self.sampler.engine.installable
+        finished = run_round(
+            self.target, requests, concurrency, self.config.timeouts, limit_s, blanks_are_tokens
+        )
+        return tabulate(finished, self.repeat, number, blanks_are_tokens)
 
     def answers_to(self, questions: Sequence[Request], deadline_s: float) -> list[str]:
         """One at a time, since what else is in a batch can flip a greedy token."""

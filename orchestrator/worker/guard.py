@@ -3,6 +3,7 @@
     python guard.py GRACE_S FATAL_PATTERN COMMAND...
 
 It also ends a command whose log, the file behind stdout, matches FATAL_PATTERN, unless that is empty.
+Of a long log it frees the middle.
 The worker holds the other end of stdin, which closes however the worker dies. There are two guards,
 one inside the other, because Ray kills an exiting actor's direct children: either can finish the job.
 """
@@ -23,6 +24,8 @@ PR_SET_CHILD_SUBREAPER = 36
 POLL_S = 0.02
 LAST_WORDS_S = 2  # after a fatal error, to print its traceback and exit with its own code
 LOG_READ_BYTES, LONGEST_MATCH_BYTES = 2**20, 512
+KEPT_HEAD_BYTES, KEPT_TAIL_BYTES = 2**22, 2**26
+FALLOC_FL_KEEP_SIZE, FALLOC_FL_PUNCH_HOLE = 1, 2
 
 
 class LogWatch:
@@ -34,11 +37,24 @@ class LogWatch:
         """In what was written since the last call."""
         if not self._pattern:
             return False
+        self._read_bytes = max(self._read_bytes, _log_bytes() - KEPT_TAIL_BYTES)
         new = os.pread(sys.stdout.fileno(), LOG_READ_BYTES, self._read_bytes)
         self._read_bytes += len(new)
         text = self._tail + new
         self._tail = text[-LONGEST_MATCH_BYTES:]
         return bool(self._pattern.search(text))
+
+
+def _log_bytes() -> int:
+    return os.fstat(sys.stdout.fileno()).st_size
+
+
+def _free_middle_of_log() -> None:
+    """Positions in it stay as they are, and what was freed reads as zeros."""
+    middle_bytes = _log_bytes() - KEPT_HEAD_BYTES - KEPT_TAIL_BYTES
+    if middle_bytes > 0:
+        span = ctypes.c_int64(KEPT_HEAD_BYTES), ctypes.c_int64(middle_bytes)
+        ctypes.CDLL(None).fallocate(sys.stdout.fileno(), FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE, *span)
 
 
 def main(grace_s: float, fatal: LogWatch, command: list[str]) -> int:
@@ -68,6 +84,7 @@ def _run(command: list[str], grace_s: float, fatal: LogWatch) -> int:
         if select.select([sys.stdin], [], [], 5 * POLL_S)[0]:
             _ask_to_stop(process, grace_s)
             break
+        _free_middle_of_log()
         if fatal.has_matched():
             with suppress(subprocess.TimeoutExpired):
                 return process.wait(LAST_WORDS_S)

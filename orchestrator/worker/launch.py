@@ -1,7 +1,9 @@
 """One launch from start to stop: the main path of a worker."""
 
 import os
+import tempfile
 import time
+import uuid
 from collections.abc import Container, Generator, Iterator
 from pathlib import Path
 
@@ -12,7 +14,7 @@ from orchestrator.config import shape
 from orchestrator.engines import engine_for
 from orchestrator.load.table import to_parquet
 from orchestrator.records.config import Config
-from orchestrator.records.failure import Cause, Failure, LaunchError
+from orchestrator.records.failure import ENGINE_CAUSES, Cause, Failure, LaunchError
 from orchestrator.records.measurement import (
     Activity,
     Event,
@@ -32,6 +34,7 @@ from orchestrator.worker.profile import profile
 from orchestrator.worker.provenance import describe_machine, describe_weights, hardware_name, sign_of_profiler
 from orchestrator.worker.quality import QualityChecks
 from orchestrator.worker.readiness import still_generates, wait_until_generating, wait_until_listed
+from orchestrator.worker.root_cause import sign_of_full_disk
 from orchestrator.worker.sampler import Sampler
 from orchestrator.worker.server import Server, serve
 
@@ -45,7 +48,6 @@ class LaunchRun:
         device: str | None,
         withdrawn: Container[int],
         config: Config,
-        sweep_id: str,
         cwd: str,
     ) -> None:
         """Cells may be added to `withdrawn` at any time, and are then passed over."""
@@ -63,8 +65,8 @@ class LaunchRun:
         self.startup_log, self.started_cold = "", False
         self._server: Server | None = None
         self._quality = QualityChecks(launch.context_tokens, cwd)
-        # An endpoint's prefix cache remembers earlier sweeps, and other launches that use the same server.
-        self.seed = f"{config.seed}/{launch.repeat}" + (f"/{sweep_id}/{launch.group}" if backend.url else "")
+        # An endpoint's prefix cache remembers earlier sweeps, launches and attempts.
+        self.seed = uuid.uuid4().hex if backend.url else f"{config.seed}/{launch.repeat}"
 
     def run(self) -> Iterator[Event]:
         """Yields an outcome for each cell, but leaves out those that come after the engine dies or hangs."""
@@ -241,4 +243,11 @@ class LaunchRun:
         profiler = sign_of_profiler(self.provenance.command, self.provenance.environment, log)
         facts = replace(self.facts, profiler=profiler)
         measurement = replace(outcome.measurement, facts=facts, provenance=self.provenance)
+        if measurement.cause in ENGINE_CAUSES and not self.setup.backend.url:
+            sign = sign_of_full_disk([tempfile.gettempdir(), self.config.cache_path], log)
+            if sign:
+                reason = (
+                    f"{sign}; make room, or set TMPDIR or cache_dir to a larger disk ({measurement.reason})"
+                )
+                measurement = replace(measurement, status="failed", cause=Cause.DISK_FULL, reason=reason)
         return replace(outcome, measurement=measurement, engine_log=log)

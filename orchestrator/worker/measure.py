@@ -1,16 +1,18 @@
 """Warms up and measures one cell on a running server."""
 
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
 
-from orchestrator.analysis.metrics import duration_s, meeting_limits, throughputs
+from orchestrator.analysis.buffering import without_unproven_times
+from orchestrator.analysis.metrics import can_check, measured, meeting_limits, throughputs
 from orchestrator.analysis.validity import client_lag, why_invalid
 from orchestrator.engines.base import EngineSample
 from orchestrator.load.schedule import schedule, warmup
-from orchestrator.load.table import as_warmup
+from orchestrator.load.table import as_steady_state, as_warmup
 from orchestrator.records.failure import Failure
 from orchestrator.records.measurement import Activity, Measurement, Sample
 from orchestrator.records.plan import Cell, Item
@@ -20,7 +22,6 @@ from orchestrator.worker.rounds import first_measured
 from orchestrator.worker.sampler import longest_idle_s
 
 ATTEMPTS = 3  # at a round in which the client lags, which is mostly a passing burst of other work
-NEW_PROMPTS = 10**7  # past any round's number
 SAMPLES_PER_ROUND = 8
 MIN_SAMPLE_INTERVAL_S, MAX_SAMPLE_INTERVAL_S = 0.05, 1.0
 WARMUP_SAMPLE_INTERVAL_S = 0.02  # at first: the length of a round is not known yet
@@ -31,20 +32,32 @@ class _RequestsFailed(Exception):
     pass
 
 
+class _Round(Struct, frozen=True, kw_only=True):
+    number: int
+    requests: pa.Table
+    failures: list[Failure]
+    samples: list[Sample]
+    before: EngineSample
+    after: EngineSample
+    taken_s: float  # by the wall clock
+
+
 class CellRun:
     def __init__(self, bench: Bench, cell: Cell) -> None:
         self._bench, self._cell, self._workload = bench, cell, cell.workload
         self._deadline_s = time.monotonic() + bench.config.timeouts.cell_s
         self._prompter = bench.prompter(cell, self._deadline_s)
-        self._tables: list[pa.Table] = []
-        self._samples: list[Sample] = []
-        self.failures: list[Failure] = []  # of the requests of its last round
+        self._rounds: list[_Round] = []  # every one that was sent
+        self._discarded_rounds = 0
         self._last_read = bench.sampler.read()
-        self._counters: list[tuple[EngineSample, EngineSample]] = []  # before and after each round
-        self._rounds_s: list[float] = []  # by the wall clock
         self._search_s = 0.0
         self._trials: list[rate_search.Trial] = []
         self._sample_interval_s = WARMUP_SAMPLE_INTERVAL_S
+
+    @property
+    def failures(self) -> list[Failure]:
+        """Of the requests of its last round."""
+        return self._rounds[-1].failures
 
     def run(self) -> Generator[Activity, None, tuple[Measurement, pa.Table]]:
         """Yields what it is about to do. Stops at the first round in which a request fails."""
@@ -55,67 +68,90 @@ class CellRun:
             if rate == "search":
                 best_rate = yield from self._search_rate(items)
                 items = self._items(best_rate)
-                self._search_s = sum(self._rounds_s[1:])
-            last_unmeasured = len(self._tables) - 1
-            speeds = [_speed(self._tables[-1], items)]
+                self._search_s = sum(sent.taken_s for sent in self._rounds[1:])
+            candidates = [self._rounds[-1]]
+            speeds = [_speed(candidates[0], items)]
             while (first := first_measured(speeds, self._bench.config.rounds)) is None:
-                table = yield from self._round(items, f"round {len(speeds)}")
-                speeds.append(_speed(table, items))
-            return self._result(last_unmeasured + first)
+                sent = yield from self._round(items, f"round {len(speeds)}")
+                candidates.append(sent)
+                speeds.append(_speed(sent, items))
+            return self._result(candidates[first:])
         except _RequestsFailed:
-            return self._result(len(self._tables) - 1)
+            return self._result(self._rounds[-1:])
 
     def _items(self, rate: float | None) -> list[Item]:
         return schedule(self._cell.load, self._bench.config.seed, rate)
 
     def _search_rate(self, all_at_once: list[Item]) -> Generator[Activity, None, float]:
-        table = yield from self._round(all_at_once, "finding the capacity")
-        capacity = throughputs(table).request_throughput
+        sent = yield from self._round(all_at_once, "finding the capacity")
+        capacity = throughputs(sent.requests).request_throughput
+        limits_ms = self._workload.limits_ms
         while rate := rate_search.next_rate(capacity, self._trials):
-            table = yield from self._round(self._items(rate), f"trying {rate:.3g} requests/s")
-            good = meeting_limits(table, self._workload.limits_ms)
-            passed = good >= self._workload.min_attainment * len(table)
-            self._trials.append(rate_search.Trial(rate, passed, pc.mean(table["e2el_ms"]).as_py() / 1e3))
+            sent = yield from self._round(self._items(rate), f"trying {rate:.3g} requests/s")
+            requests = sent.requests
+            if not can_check(without_unproven_times(requests), limits_ms):
+                self._trials.clear()  # a stream that was held back can prove no rate
+                return rate
+            passed = meeting_limits(requests, limits_ms) >= self._workload.min_attainment * len(requests)
+            self._trials.append(rate_search.Trial(rate, passed, pc.mean(requests["e2el_ms"]).as_py() / 1e3))
         return rate_search.best_rate(self._trials) or self._trials[-1].rate
 
-    def _round(self, items: list[Item], doing: str) -> Generator[Activity, None, pa.Table]:
+    def _round(self, items: list[Item], doing: str) -> Generator[Activity, None, _Round]:
         yield Activity(doing, self._cell.index)
-        bench, number, started_s = self._bench, len(self._tables), time.monotonic()
-        scrape_share = MEASURED_SCRAPE_SHARE if number else WARMUP_SCRAPE_SHARE
-        for attempt in range(ATTEMPTS if number else 1):  # a second warm-up would not be cold
-            requests, before = self._prompter.requests(items, number + attempt * NEW_PROMPTS), self._last_read
-            with bench.sampler.during(number, self._sample_interval_s, scrape_share) as taken:
-                sent = bench.send(requests, self._workload.concurrency, number, self._deadline_s)
-            self._last_read = bench.sampler.read()
-            table, self.failures = sent.requests, sent.failures
-            lagged = not self.failures and client_lag(table)
-            if not lagged:
+        is_warmup = not self._rounds  # a second one would not be cold
+        for attempt in range(1 if is_warmup else ATTEMPTS):
+            if attempt:
+                self._discarded_rounds += 1
+            sent = self._send(items)
+            if sent.failures:
+                raise _RequestsFailed
+            has_lagged = not is_warmup and client_lag(measured(sent.requests))
+            if not has_lagged:
                 break
-        self._tables.append(table)
-        self._rounds_s.append(time.monotonic() - started_s)
-        self._samples += taken
-        self._counters.append((before, self._last_read))
-        # A client that lagged must not steer the search to a lower rate.
-        if self.failures or (lagged and number and self._workload.rate == "search"):
+        if has_lagged and self._workload.rate == "search":  # it must not steer the search to a lower rate
             raise _RequestsFailed
-        interval_s = duration_s(table) / SAMPLES_PER_ROUND
+        interval_s = sent.taken_s / SAMPLES_PER_ROUND
         self._sample_interval_s = min(max(interval_s, MIN_SAMPLE_INTERVAL_S), MAX_SAMPLE_INTERVAL_S)
-        return table
+        return sent
 
-    def _result(self, first: int) -> tuple[Measurement, pa.Table]:
-        requests = pa.concat_tables([*map(as_warmup, self._tables[:first]), *self._tables[first:]])
+    def _send(self, items: list[Item]) -> _Round:
+        bench, number, started_s = self._bench, len(self._rounds), time.monotonic()
+        scrape_share = MEASURED_SCRAPE_SHARE if number else WARMUP_SCRAPE_SHARE
+        requests, before = self._prompter.requests(items, number), self._last_read
+        with bench.sampler.during(number, self._sample_interval_s, scrape_share) as samples:
+            sent = bench.send(requests, self._workload.concurrency, number, self._deadline_s)
+        self._last_read = bench.sampler.read()
+        table = sent.requests
+        if number and self._workload.wave_requests:
+            table = as_steady_state(table, self._workload.wave_requests)
+        self._rounds.append(
+            _Round(
+                number=number,
+                requests=table,
+                failures=sent.failures,
+                samples=samples,
+                before=before,
+                after=self._last_read,
+                taken_s=time.monotonic() - started_s,
+            )
+        )
+        return self._rounds[-1]
 
-        def increase(counter: str) -> float | None:
-            pairs = [
-                (getattr(before, counter), getattr(after, counter))
-                for before, after in self._counters[first:]
-            ]
-            known = all(None not in pair and pair[1] >= pair[0] for pair in pairs)
-            return sum(after - before for before, after in pairs) if known else None
-
-        cached_tokens, queued = _whole(increase("cached_tokens_total")), increase("queued_total")
+    def _result(self, counted: list[_Round]) -> tuple[Measurement, pa.Table]:
+        numbers = {sent.number for sent in counted}
+        tables = [
+            sent.requests if sent.number in numbers else as_warmup(sent.requests) for sent in self._rounds
+        ]
+        requests = pa.concat_tables(tables)
+        cached_tokens = _cached_tokens(counted)
         invalid = why_invalid(requests, self.failures, cached_tokens)
-        max_rate = rate_search.best_rate(self._trials)
+        queued = _increase(counted, lambda read: read.queued_total)
+        queue_s = _increase(counted, lambda read: read.queue_s_total) or 0
+        preemptions = _increase(counted, lambda read: read.preemptions_total)
+        measuring_s = sum(sent.taken_s for sent in counted) + self._search_s
+        # The warm-up of a search has another shape than its rounds.
+        sampled = numbers if self._workload.rate == "search" else numbers | {0}
+        all_samples = [sample for sent in self._rounds for sample in sent.samples]
         measurement = Measurement(
             cell=self._cell.index,
             repeat=self._bench.repeat,
@@ -124,30 +160,42 @@ class CellRun:
             reason=invalid.reason if invalid else None,
             note=rate_search.caveat(self._trials) if self._trials and not invalid else None,
             prompt_format="text" if self._prompter.text else "token ids",
-            max_rate=max_rate,
-            warmup_s=sum(self._rounds_s[:first]) - self._search_s,
-            measuring_s=sum(self._rounds_s[first:]) + self._search_s,
-            mean_queue_ms=1e3 * (increase("queue_s_total") or 0) / queued if queued else None,
-            preemptions=_whole(increase("preemptions_total")),
+            max_rate=rate_search.best_rate(self._trials),
+            warmup_s=sum(sent.taken_s for sent in self._rounds) - measuring_s,
+            measuring_s=measuring_s,
+            discarded_rounds=self._discarded_rounds,
+            mean_queue_ms=1e3 * queue_s / queued if queued else None,
+            preemptions=None if preemptions is None else int(preemptions),
             cached_tokens=cached_tokens,
             gpu_idle_s=longest_idle_s(
-                self._samples, open_loop=bool(self._workload.rate or self._workload.trace)
+                all_samples, open_loop=bool(self._workload.rate or self._workload.trace)
             ),
-            samples=[
-                sample
-                for sample in self._samples
-                if sample.round >= first or (sample.round == 0 and not self._trials)
-            ],
+            samples=[sample for sample in all_samples if sample.round in sampled],
         )
         return measurement, requests
 
 
-def _speed(table: pa.Table, items: list[Item]) -> float:
+def _speed(sent: _Round, items: list[Item]) -> float:
     """In open loop, throughput only repeats the offered rate, so latency must show a cold engine."""
+    requests = measured(sent.requests)
     if items[0].due_s is None:
-        return throughputs(table).output_throughput
-    return float(1 / pc.mean(table["e2el_ms"]).as_py())
+        return throughputs(requests).output_throughput
+    return float(1 / pc.mean(requests["e2el_ms"]).as_py())
 
 
-def _whole(count: float | None) -> int | None:
-    return None if count is None else int(count)
+def _increase(rounds: list[_Round], counter: Callable[[EngineSample], float | None]) -> float | None:
+    """None if the counter is missing, or was reset."""
+    total = 0.0
+    for sent in rounds:
+        before, after = counter(sent.before), counter(sent.after)
+        if before is None or after is None or after < before:
+            return None
+        total += after - before
+    return total
+
+
+def _cached_tokens(rounds: list[_Round]) -> int | None:
+    """By the engine's counter or by its replies, whichever shows more."""
+    in_replies = pc.sum(pa.concat_tables(sent.requests for sent in rounds)["cached_tokens"]).as_py()
+    counts = [in_replies, _increase(rounds, lambda read: read.cached_tokens_total)]
+    return max((int(count) for count in counts if count is not None), default=None)

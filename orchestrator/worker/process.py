@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
@@ -26,7 +25,7 @@ class GuardedProcess:
     ) -> None:
         """It is killed if it lingers after logging something that matches `fatal_pattern`."""
         guard = str(Path(__file__).with_name("guard.py"))
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._log = os.fdopen(os.memfd_create("log"), "w+b")  # on no disk, which it could fill
         self._guard = subprocess.Popen(
             [sys.executable, "-I", guard, str(grace_s), fatal_pattern, *command],
             stdin=subprocess.PIPE,
@@ -62,12 +61,17 @@ class GuardedProcess:
         return os.fstat(self._log.fileno()).st_size
 
     def log(self, from_byte: int = 0) -> str:
-        fd, end, half = self._log.fileno(), self.log_bytes, MAX_LOG_BYTES // 2
+        end, half = self.log_bytes, MAX_LOG_BYTES // 2
         if end - from_byte <= MAX_LOG_BYTES:
-            return os.pread(fd, end - from_byte, from_byte).decode(errors="replace")
+            return self._read(from_byte, end - from_byte).decode(errors="replace")
         # Whole lines, so that no part of a secret escapes redaction.
-        head, tail = os.pread(fd, half, from_byte).rpartition(b"\n")[0], os.pread(fd, half, end - half)
-        return (head + b"\n[... cut ...]\n" + tail.partition(b"\n")[2]).decode(errors="replace")
+        head = self._read(from_byte, half)
+        head = b"" if b"\0" in head else head.rpartition(b"\n")[0]  # the guard may have freed it since
+        tail = self._read(end - half, half).partition(b"\n")[2]
+        return (head + b"\n[... cut ...]\n" + tail).decode(errors="replace")
+
+    def _read(self, from_byte: int, size_bytes: int) -> bytes:
+        return os.pread(self._log.fileno(), size_bytes, from_byte)
 
     def how_it_ended(self, from_byte: int = 0) -> str:
         code = self._guard.returncode

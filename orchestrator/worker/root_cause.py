@@ -1,7 +1,13 @@
-"""Finds the line of a log that says why a process died. It is seldom the last."""
+"""Finds why a process died. The line of its log that says so is seldom the last."""
 
+import errno
+import os
 import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
 
+LEAST_FREE_BYTES = 2**20
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _ERROR = re.compile(r"(?<![\w.])(?:[\w.]*(?:Error|Exception)|error|fatal): \S.*")
 _CAUSE_ON_NEXT_LINE = re.compile(r"(validation errors? for \w+)\n(?:\(\w+ pid=\d+\))?\s*")  # pydantic
@@ -27,3 +33,13 @@ def root_cause(log: str) -> str:
             causes.append(error[0])
     candidates = causes or errors or lines
     return candidates[-1] if candidates else "it printed nothing"
+
+
+def sign_of_full_disk(folders: Sequence[str | Path], log: str) -> str | None:
+    """The log counts too, since what filled the disk may have gone with the process."""
+    for folder in folders:
+        if Path(folder).is_dir() and shutil.disk_usage(folder).free < LEAST_FREE_BYTES:
+            return f"the disk of {folder} is full"
+    if os.strerror(errno.ENOSPC) in log or os.strerror(errno.EDQUOT) in log:
+        return "a disk was full"
+    return None

@@ -10,20 +10,29 @@ AUTO_MIN_ROUNDS, AUTO_MAX_ROUNDS = 2, 5
 AUTO_STANDARD_ERROR = 0.01  # of the mean throughput; launches differ by more than this anyway
 
 
-def first_measured(throughputs: Sequence[float], rounds: int | Literal["auto"]) -> int | None:
-    """The index of the first round that counts, or None if another round is needed."""
+def first_measured(speeds: Sequence[float], rounds: int | Literal["auto"]) -> int | None:
+    """The index of the first round that counts, or None if another round is needed. Round 0 never counts."""
 
     def rose_after(index: int) -> bool:
-        return throughputs[index + 1] > STILL_WARMING * throughputs[index]
+        return speeds[index + 1] > STILL_WARMING * speeds[index]
 
+    def fell_after(index: int) -> bool:
+        return speeds[index + 1] * STILL_WARMING < speeds[index]
+
+    # Only a slow beginning is warm-up. A round that is slower than the one before is a stall, and counts.
     first = 1
-    while first < min(MAX_WARMUP_ROUNDS, len(throughputs) - 1) and rose_after(first):
+    while first < min(MAX_WARMUP_ROUNDS, len(speeds) - 1) and rose_after(first) and not fell_after(first - 1):
         first += 1
-    measured = throughputs[first:]
+    measured = speeds[first:]
     if rounds == "auto":
-        steady = len(measured) >= AUTO_MIN_ROUNDS and (
-            stdev(measured) / len(measured) ** 0.5 <= AUTO_STANDARD_ERROR * fmean(measured)
-        )
-        return first if steady or len(measured) >= AUTO_MAX_ROUNDS else None
-    unconfirmed = len(measured) == 1 and first < MAX_WARMUP_ROUNDS and rose_after(first - 1)
-    return None if len(measured) < rounds or unconfirmed else len(throughputs) - rounds
+        if len(measured) < AUTO_MIN_ROUNDS:
+            return None
+        is_precise = stdev(measured) / len(measured) ** 0.5 <= AUTO_STANDARD_ERROR * fmean(measured)
+        return first if is_precise or len(measured) >= AUTO_MAX_ROUNDS else None
+
+    may_still_be_warming = len(measured) == 1 and first < MAX_WARMUP_ROUNDS and rose_after(first - 1)
+    if len(measured) < rounds or may_still_be_warming:
+        return None
+    # A round that was run only to confirm the one before takes its place, if they agree.
+    is_confirmed = len(measured) > rounds and not (rose_after(first) or fell_after(first))
+    return first + 1 if is_confirmed else first

@@ -22,13 +22,13 @@ def checks_of(plan: Plan, launches: bool) -> list[tuple[str, Check]]:
     here = ThisMachine(config)
     this_node = here.nodes()[0].name
     with ExitStack() as stack:
-        pool = None if config.ray.embedded else stack.enter_context(open_pool(config, "check"))
+        pool = None if config.ray.embedded else stack.enter_context(open_pool(config))
         inspection = inspect(plan.groups, pool or here, devices, asks_index=True)
         checks = [*inspection.checks, *((this_node, check) for check in _results_checks(config))]
         if launches and inspection.obstacles:
             say("No engine is started while these problems remain.")
         elif launches:
-            pool = pool or stack.enter_context(open_pool(config, "check"))
+            pool = pool or stack.enter_context(open_pool(config))
             where = this_node if config.ray.embedded else WHOLE_CLUSTER
             checks += [(where, check) for check in try_launches(plan, pool, devices)]
     return checks

@@ -20,6 +20,13 @@ ATTEMPTS, PAUSE_S, TIMEOUT_S = 3, 2, 20
 MOST_CHARS = 16_000  # what Mattermost takes; Slack and Teams take more
 
 
+class _NoRedirect(urllib.request.HTTPRedirectHandler):
+    """It would follow with a GET, without the summary, and call that a success."""
+
+    def redirect_request(self, *_: object) -> None:
+        return None
+
+
 class Delivery:
     def __init__(self) -> None:
         self._url = os.environ.get(VARIABLE, "").strip()
@@ -48,10 +55,12 @@ class Delivery:
         for attempt in range(ATTEMPTS):
             time.sleep(attempt * PAUSE_S)
             try:
-                urllib.request.urlopen(request, timeout=TIMEOUT_S).close()
+                urllib.request.build_opener(_NoRedirect).open(request, timeout=TIMEOUT_S).close()
                 return None
             except HTTPError as error:
                 problem = f"HTTP {error.code}"
+                if error.code in range(300, 400):
+                    problem += f", a redirect; set {VARIABLE} to the final address"
                 if error.code < 500 and error.code != 429:
                     break
             except (OSError, HTTPException) as error:

@@ -1,5 +1,6 @@
 """Stores another tool's results as a sweep."""
 
+import time
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -42,12 +43,26 @@ def store_imported(results: list[CellResult], name: str, config: Config) -> str:
     store = writable_store(config.output_dir)
     # Slow to import, so not before a mistake is named.
     from orchestrator.report.in_mlflow import present
-    from orchestrator.store.journal import new_sweep_id
+    from orchestrator.store.journal import Header, Journal, new_sweep_id
     from orchestrator.store.tracking import Tracker
     from orchestrator.store.whole_sweep import store_whole
 
     tracker, sweep_id = Tracker(store, create=True), new_sweep_id()
-    store_whole(tracker, sweep_id, name, stored)
+    journal, started_ms = Journal.of(sweep_id, config.output_dir), int(1000 * time.time())
+    with journal.locked():
+        journal.create(
+            Header(
+                sweep_id=sweep_id,
+                name=name,
+                purpose="sweep",
+                started_ms=started_ms,
+                config={},
+                cells=stored.cells,
+                pairs=stored.pairs,
+            )
+        )
+        journal.mark_done(True)
+        store_whole(tracker, sweep_id, name, stored, started_ms=started_ms)
     problem = present(tracker, sweep_id, config)
     if problem:
         say(problem)

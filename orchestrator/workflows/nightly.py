@@ -20,6 +20,7 @@ from orchestrator.report.verdicts import as_markdown
 from orchestrator.store.location import Store
 from orchestrator.store.tracking import Tracker
 from orchestrator.text import REDACTED, escaped
+from orchestrator.workflows.baseline import accept
 from orchestrator.workflows.ending import Ending
 from orchestrator.workflows.planning import plan_for, refuse_unrunnable
 from orchestrator.workflows.suspects import label_with_version, suspects, unwatched
@@ -66,7 +67,7 @@ class Night:
         if accepted and baseline:
             self._against(accepted.id, baseline, tonight)
         elif tonight.exit_code == 0:
-            self._tracker.accept(self._tracker.find_sweep(sweep_id))
+            accept(self._tracker.find_sweep(sweep_id), self._tracker, self._config.output_dir)
             self._tell("No sweep was accepted before, so this one is now the baseline.")
         else:
             self._tell("There is no baseline yet. The first night without a failure will become it.")

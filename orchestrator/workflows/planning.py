@@ -135,7 +135,7 @@ def _hardware_of_cluster(config: Config) -> Hardware:
     """A cluster is always expected to have GPUs: falling back to the CPU there would go unnoticed."""
     from orchestrator.cluster.pool import open_pool  # slow to import, and `plan` does without
 
-    with open_pool(config, sweep_id="") as pool:
+    with open_pool(config) as pool:
         cards = [card for node in pool.nodes() for card in node.cards]
     hardware = _hardware_with(cards)
     if len({card.name for card in cards}) > 1:  # which of them runs the sweep is decided later

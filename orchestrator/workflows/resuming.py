@@ -7,6 +7,7 @@ from orchestrator.config.catalog import Catalog
 from orchestrator.config.compose import override
 from orchestrator.errors import UsageError, unknown
 from orchestrator.records.plan import Plan
+from orchestrator.store.earlier import implied_overrides
 from orchestrator.store.header import changes, header_of
 from orchestrator.store.journal import Journal
 from orchestrator.store.location import writable_store
@@ -45,13 +46,16 @@ def find_journal(output_dir: Path, reference: str | None) -> Journal | None:
 def _plan_again(journal: Journal, given: list[str], catalog: Catalog) -> Plan:
     """From the files and command line that it began with, which also hold the secrets that we do not keep."""
     header = journal.header()
+    if not header.config:
+        raise UsageError(f"sweep {journal.sweep_id} was imported; to give it to MLflow, use `rebuild`")
     began = header.invocation
     if began and Path(began.cwd).is_dir():
         os.chdir(began.cwd)
     if began and began.config_dir and not catalog.user_dir:
         catalog = Catalog(Path(began.config_dir))
     by_key = {
-        word.lstrip("+").partition("=")[0]: word for word in [*(began.overrides if began else []), *given]
+        word.lstrip("+").partition("=")[0]: word
+        for word in [*(began.overrides if began else []), *implied_overrides(header.config), *given]
     }
     hidden = [key for key, word in by_key.items() if word.endswith(f"={REDACTED}")]
     if hidden:

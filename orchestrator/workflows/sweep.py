@@ -1,10 +1,8 @@
 """Opens what a sweep needs, runs it, and closes it again, however it ends."""
 
 import math
-import signal
 import time
 from contextlib import ExitStack
-from pathlib import Path
 
 from orchestrator.analysis.judge import compare
 from orchestrator.analysis.policy import policy_for
@@ -12,6 +10,7 @@ from orchestrator.cluster.devices import Devices
 from orchestrator.cluster.driver import Driver
 from orchestrator.cluster.inspection import checked_pool
 from orchestrator.cluster.progress import Progress
+from orchestrator.cluster.signals import stop_on_signals
 from orchestrator.config.catalog import Catalog
 from orchestrator.errors import Stopped
 from orchestrator.plan.estimates import Estimates
@@ -40,7 +39,7 @@ def run_sweep(
 ) -> Ending:
     """The time budget counts from `began_s`, or else from now."""
     tracker = Tracker(writable_store(plan.config.output_dir), create=True)
-    journal = Journal(Path(plan.config.output_dir).expanduser().absolute() / "sweeps" / new_sweep_id())
+    journal = Journal.of(new_sweep_id(), plan.config.output_dir)
     with journal.locked():
         try:
             journal.create(header_of(plan, journal.sweep_id, purpose, overrides, catalog))
@@ -55,7 +54,7 @@ def continue_sweep(plan: Plan, journal: Journal, tracker: Tracker, began_s: floa
     """Measures what the journal lacks, and gives MLflow what it lacks. The caller has locked the journal."""
     config, purpose = plan.config, journal.purpose()
     deadline_s = (began_s or time.monotonic()) + (config.timeouts.sweep_s or math.inf)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is like Ctrl-C
+    stop_on_signals()
     ledger = Ledger(plan, journal)
     driver = stop = None
     with Progress(plan) as progress, ExitStack() as ray_session:
@@ -65,10 +64,10 @@ def continue_sweep(plan: Plan, journal: Journal, tracker: Tracker, began_s: floa
         if work:
             earlier = _earlier_results(config.name, purpose, tracker)
             devices = Devices(ledger.devices, preferred=_devices_of(earlier))
-            pool = ray_session.enter_context(checked_pool(work, config, journal.sweep_id, devices))
+            pool = ray_session.enter_context(checked_pool(work, config, devices))
             driver = Driver(plan, ledger, pool, devices, Estimates(plan, earlier), progress)
-        parent_id = _parent_run(plan, journal, purpose, tracker)
-        publisher = Publisher(plan, journal, tracker, parent_id, progress.say)
+        _end_runs_of_killed_drivers(config.output_dir, tracker)
+        publisher = Publisher(journal, tracker, progress.say)
         try:
             journal.mark_done(False)
             ledger.publish_to(publisher.submit)
@@ -84,7 +83,7 @@ def continue_sweep(plan: Plan, journal: Journal, tracker: Tracker, began_s: floa
             raise
         ray_session.close()  # frees the GPUs before MLflow is waited for
         ledger.finalize_the_rest()
-        stored, in_mlflow = publisher.close(ledger.profiles, stopped=stop is not None)
+        stored, in_mlflow = publisher.close(ledger.profiles, stop is not None, config)
         if in_mlflow:
             # Slow to import, so not before the GPUs are free.
             from orchestrator.report.in_mlflow import present
@@ -118,19 +117,8 @@ def _devices_of(results: list[CellResult]) -> dict[str, str]:
     }
 
 
-def _parent_run(plan: Plan, journal: Journal, purpose: Purpose, tracker: Tracker) -> str:
-    """Also ends the runs of any sweep here whose driver was killed."""
-    own_run_id = None
+def _end_runs_of_killed_drivers(output_dir: str, tracker: Tracker) -> None:
     for sweep in tracker.all_sweeps():
-        other = Journal(journal.folder.with_name(sweep.id))
-        if sweep.id == journal.sweep_id:
-            own_run_id = sweep.run_id
-        elif sweep.status == "running" and other.folder.is_dir() and not other.is_running():
+        journal = Journal.of(sweep.id, output_dir)
+        if sweep.status == "running" and journal.folder.is_dir() and not journal.is_running():
             tracker.abandon(sweep.run_id)
-    if own_run_id:
-        tracker.reopen_sweep(own_run_id, plan.config)
-        return own_run_id
-    backends = list(dict.fromkeys(cell.setup.backend_name for cell in plan.cells))
-    return tracker.start_sweep(
-        journal.sweep_id, plan.config.name, backends, len(plan.cells), purpose, plan.config
-    )
