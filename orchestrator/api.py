@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from matplotlib.figure import Figure
 
-from orchestrator.analysis.history import histories
 from orchestrator.analysis.identity import BASIC_AXES
 from orchestrator.analysis.naming import further_axes
 from orchestrator.analysis.policy import policy_for
@@ -27,7 +26,7 @@ from orchestrator.report.verdicts import verdict_lines
 from orchestrator.store.evidence import REQUESTS_FILE
 from orchestrator.store.location import locate_store, store_in
 from orchestrator.store.tracking import Tracker
-from orchestrator.workflows.comparing import compare_names
+from orchestrator.workflows.comparing import compare_names, history_of
 
 __all__ = ["Results", "UsageError"]
 
@@ -40,8 +39,9 @@ class Results:
     """
 
     def __init__(self, output_dir: str | Path | None = None, overrides: Iterable[str] = ()) -> None:
-        self._config = compose(list(overrides), Catalog())
-        self._policy = policy_for(self._config.compare)
+        self._overrides = list(overrides)
+        self._config = compose(self._overrides, Catalog())
+        policy_for(self._config.compare)  # a mistake is named at once
         store = store_in(output_dir) if output_dir else locate_store(self._config.output_dir)
         self._tracker = Tracker(store.existing(), create=False)
 
@@ -80,13 +80,13 @@ class Results:
 
     def compare(self, base: str = "previous", new: str = "latest") -> pd.DataFrame:
         """One row for each cell and metric. It takes whatever the verb `compare` does."""
-        comparison = compare_names(base, new, self._policy, lambda: self._tracker)
+        comparison = compare_names(base, new, self._overrides, self._config.compare, lambda: self._tracker)
         lines = verdict_lines(comparison.compared, comparison.setups)
         return pd.DataFrame(verdict_rows(lines)).assign(cell=[line.cell_name for line in lines])
 
     def history(self, name: str | None = None) -> pd.DataFrame:
         """One row for each sweep, cell and metric. Where a step or a drift begins, `change` says which."""
-        rows = point_rows(histories(self._tracker.cells_by_sweep(name), self._policy))
+        rows = point_rows(history_of(self._tracker, name, self._overrides, self._config.compare))
         return _with_times(pd.DataFrame(rows)) if rows else pd.DataFrame()
 
     def answer(self, sweep: str = "latest") -> list[str]:

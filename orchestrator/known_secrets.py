@@ -84,11 +84,21 @@ def _secret_values(data: object, is_secret: bool = False) -> Iterator[str]:
         yield str(data)
     elif isinstance(data, str):
         yield from _URL_PASSWORD.findall(data)
-        for flag, name, *values in _ASSIGNMENT.findall(without_chosen_name(data)):
+        for flag, name, *values in _ASSIGNMENT.findall(without_chosen_names(data)):
             if is_secret_name(flag or name):
                 yield "".join(values)
 
 
-def without_chosen_name(override: str) -> str:
-    """`backends.NAME.KEY=VALUE` without its NAME, which is no key."""
-    return re.sub(r"^\+*(backends|models|stand_ins)\.[\w-]+", r"\1", override)
+def without_chosen_names(override: str) -> str:
+    """`backends.NAME.KEY=VALUE`, or `backends={NAME:{KEY:VALUE}}`, without its NAMEs, which are no keys."""
+    start = re.match(r"\+*(backends|models|stand_ins)([.=])", override)
+    if not start:
+        return override
+    if start[2] == ".":
+        return re.sub(r"\.[\w-]+", ".NAME", override, count=1)
+
+    def unless_nested(key: re.Match[str]) -> str:
+        before = override[: key.start()]
+        return "NAME" if before.count("{") - before.count("}") == 1 else key[0]
+
+    return re.sub(r"[\w-]+(?=\s*:)", unless_nested, override)

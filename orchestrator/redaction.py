@@ -13,7 +13,7 @@ from orchestrator.known_secrets import (
     is_secret_name,
     known_secrets,
     with_flags,
-    without_chosen_name,
+    without_chosen_names,
 )
 from orchestrator.text import REDACTED
 
@@ -23,10 +23,13 @@ _KNOWN_SHAPES = re.compile(
     r"(?<=://)[^/\s@'\"]+(?=@)|(?<=Bearer )[\w.~+/=-]{6,}"
     r"|\b(?:hf_[A-Za-z0-9]{30,}|(?:sk-|gh[pos]_)[\w-]{20,})"
 )
-# These fields of our records hold only figures and words of ours, which a secret must not garble.
-_NO_USERS_TEXT = frozenset(
+_PRINTED_SETTING = re.compile(r"'([\w-]+)': '[^'\n]*'")  # as in a cell's name, with an axis of mappings
+# These fields of our records hold only figures, words of ours, and the folders that `resume` needs.
+_KEPT_AS_IS = frozenset(
     {
         "sweep_id",
+        "cwd",
+        "config_dir",
         "purpose",
         "status",
         "cause",
@@ -61,8 +64,9 @@ def redacted_row(row: Mapping[str, Any]) -> dict[str, Any]:
 def redacted_override(argument: str) -> str:
     """A command-line override, with all of its value hidden if any of it may be a secret."""
     key, _, value = argument.partition("=")
-    names = re.findall(r"[\w-]+", without_chosen_name(key))
-    names += re.findall(r"--[\w-]+|[\w-]+(?=['\"]?[:=])", value)  # its flags, and its own keys
+    only_keys, _, only_settings = without_chosen_names(argument).partition("=")
+    names = re.findall(r"[\w-]+", only_keys)
+    names += re.findall(r"--[\w-]+|[\w-]+(?=['\"]?[:=])", only_settings)  # its flags, and its own keys
     only_names_a_variable = re.fullmatch(r"\$\{oc\.env:\w+}", value)
     is_named_secret = any(map(is_secret_name, names)) and not only_names_a_variable
     if is_named_secret or redacted(value) != value:
@@ -93,7 +97,7 @@ def _redacted_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
     """Only those that can hold text."""
     found = {}
     for name, value in fields.items():
-        if not value or type(value) in (float, int) or name in _NO_USERS_TEXT:
+        if not value or type(value) in (float, int) or name in _KEPT_AS_IS:
             continue
         if name in KEYED_BY_NAME and isinstance(value, dict):
             found[name] = _redacted_by_name(value)
@@ -109,7 +113,12 @@ def _redacted_by_name(entries: dict[str, object]) -> object:
 def _replaced(text: str, secrets: tuple[str, ...]) -> str:
     for secret in secrets:
         text = text.replace(secret, REDACTED)
+    text = _PRINTED_SETTING.sub(_setting_without_secret, text)
     return _KNOWN_SHAPES.sub(REDACTED, text)
+
+
+def _setting_without_secret(setting: re.Match[str]) -> str:
+    return f"'{setting[1]}': '{REDACTED}'" if is_secret_name(setting[1]) else setting[0]
 
 
 _replaced_before = lru_cache(maxsize=2**12)(_replaced)  # the cells of a sweep repeat their text

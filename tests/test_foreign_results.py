@@ -192,3 +192,16 @@ def test_offline_runs_of_different_lengths_are_not_one_workload(quick_cli, tmp_p
         )
     assert "request_len 1000 against 5000" in quick_cli("compare", "short.json", "long.json").out
     assert len(read_results(tmp_path)[0]) == 2
+
+
+def test_two_out_of_three_imported_backends_still_show_the_cells_that_one_lacks(quick_cli, tmp_path):
+    for name, concurrencies in {"a": (1, 2), "b": (1, 4), "c": (1, 2)}.items():
+        for concurrency in concurrencies:
+            save(tmp_path / "all" / name, max_concurrency=concurrency)
+    quick_cli("import", "all/a", "all/b", "all/c")
+    found = json.loads(quick_cli("compare", "a", "b", "--format", "json").out)
+    assert {(row["concurrency"], row["reason"]) for row in found} == {
+        (1, None),
+        (4, "missing in base"),
+        (2, "missing in new"),
+    }

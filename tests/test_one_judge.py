@@ -81,6 +81,8 @@ def test_two_backends_out_of_several_get_the_verdict_that_their_sweep_gave(store
     store("1", "many", concluded(results))
     found = json.loads(quick_cli("compare", "vllm@0", "vllm@1", "--format", "json").out)
     assert one(found, metric="output_throughput")["verdict"] == "inconclusive"
+    found = json.loads(quick_cli("compare", "vllm@1", "vllm@0", "--format", "json").out)
+    assert one(found, metric="output_throughput")["verdict"] == "inconclusive"
     assert "vllm@1 was 13% slower" in " ".join(Results(tmp_path / "runs").answer())
 
 
@@ -129,3 +131,57 @@ def test_a_score_without_a_standard_error_is_judged_too(perplexity, has_dropped)
         ["eval/wikitext/word_perplexity"] if has_dropped else []
     )
     assert ("Quality dropped" in concluded([pair.base, pair.new]).conclusions[0]) == has_dropped
+
+
+def history_of_nights(*nights):
+    return histories([(sweep_record(number), results) for number, results in enumerate(nights)], POLICY)
+
+
+def stands_worse(history):
+    return any(series.has_regressed or series.failure for series in history)
+
+
+def test_one_noisy_sweep_after_many_steady_ones_is_no_step():
+    steady, noisy = measured(OLD, [(1000, 1001, 1002)]), measured(OLD, [(400, 1000, 700)])
+    assert not stands_worse(history_of_nights(*[[steady]] * 20, [noisy]))
+
+
+def test_history_follows_a_backend_by_its_name_wherever_the_grid_has_it():
+    fast, slow = measured(OLD, [1000]), measured(NEW, [600])
+    assert not stands_worse(history_of_nights([fast, slow], [slow, fast], [slow]))
+    assert stands_worse(history_of_nights([fast], [slow]))
+
+
+def test_a_failure_ends_when_the_cell_works_again_with_other_weights():
+    crashed = measured(OLD, status="failed", cause=Cause.ENGINE_EXITED)
+    nights = [[measured(OLD, weights="a")], [crashed], [measured(OLD, weights="b")]]
+    assert [stands_worse(history_of_nights(*nights[:count])) for count in (2, 3)] == [True, False]
+
+
+@pytest.mark.parametrize("written_otherwise", [{"gpu_type": "h100"}, {"extra_body": {"b": 2, "a": 1}}])
+def test_another_way_to_write_a_cell_is_the_same_cell(written_otherwise):
+    base = replace(measured(OLD, [1000]), extra_body={"a": 1, "b": 2})
+    new = replace(replace(measured(OLD, [500]), extra_body=base.extra_body), **written_otherwise)
+    assert throughput_verdict(base, new) == "regressed"
+    assert stands_worse(history_of_nights([base], [new]))
+
+
+def test_a_search_that_meets_no_limit_is_never_the_faster_one():
+    old, new = cells_of("model=qwen2.5-7b", "backend=vllm@1,vllm@2", "workload={rate:search,max_ttft_ms:9}")
+    base, lost = measured(old, [1000], max_rate=4), measured(new, [2000])
+    assert throughput_verdict(base, lost) == "regressed"
+    assert concluded([base, lost]).conclusions == []
+    assert stands_worse(history_of_nights([base], [lost], [lost]))
+
+
+def test_a_sweeps_own_thresholds_hold_for_every_verb_unless_others_are_typed(store, quick_cli):
+    for number, speed in enumerate((1000, 850)):
+        stored = concluded(
+            [measured(OLD, [speed] * 3)],
+            "compare.thresholds_pct.output_throughput=20",
+            "compare.metrics=[output_throughput]",
+        )
+        store(str(number), "night", stored, started_ms=10**12 + number)
+    for verb in (["compare", "previous", "latest"], ["history"]):
+        quick_cli(*verb)
+        quick_cli(*verb, "compare.thresholds_pct.output_throughput=3", code=3)

@@ -266,3 +266,16 @@ def test_the_reproduce_script_keeps_the_gpu_type(tmp_path):
         ["sh", "reproduce.sh", "--cfg", "job"], cwd=tmp_path, env=env, text=True
     )
     assert yaml.safe_load(printed)["grid"]["gpu_type"] == ["l4"]
+
+
+def test_the_table_shows_the_arrival_rate_beside_the_compression_rate(quick_cli):
+    printed = quick_cli("plan", "model=qwen2.5-7b", "backend=vllm", "compression=2", "grid.rate=[20,40]").out
+    assert [line.split()[4:7] for line in printed.splitlines()[2:4]] == [
+        ["20.0", "planned", "2.00"],
+        ["40.0", "planned", "2.00"],
+    ]
+
+
+def test_two_values_that_come_to_one_load_are_each_compared():
+    config = compose(["model=qwen2.5-7b", "backend=vllm@1,vllm@2", "grid.requests=[32,null]"], Catalog())
+    assert plan_of(config, Catalog(), Hardware(has_gpu=True)).pairs == ((0, 2), (1, 3))

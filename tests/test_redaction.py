@@ -5,15 +5,16 @@ import pytest
 from helpers import Project
 
 from orchestrator.config.catalog import Catalog
-from orchestrator.config.compose import compose
+from orchestrator.config.compose import compose, override
 from orchestrator.known_secrets import remember_secrets
 from orchestrator.records.measurement import Measurement, Outcome
+from orchestrator.records.plan import Hardware
 from orchestrator.records.result import CellResult
 from orchestrator.records.sweep import SweepResults
 from orchestrator.redaction import redacted, redacted_override
 from orchestrator.report.formats import result_rows
 from orchestrator.store.evidence import Evidence
-from orchestrator.store.journal import Journal
+from orchestrator.store.journal import Invocation, Journal
 from orchestrator.store.location import store_in
 from orchestrator.store.tracking import Tracker
 from orchestrator.store.whole_sweep import store_whole
@@ -67,6 +68,7 @@ def test_an_override_is_stored_whole_or_without_its_value():
     kept = [
         "+sweep=secret_model",
         "backends.fusion_pass.version=2",
+        "backends={a:{kind:vllm},fusion_pass:{kind:vllm}}",
         "backends.x.api_key_env=MY_API_KEY",
         "backends.x.env.HF_TOKEN=${oc.env:T}",
     ]
@@ -137,3 +139,21 @@ def test_the_report_holds_back_a_secret_that_was_stored_before_it_was_known(tmp_
     monkeypatch.setenv("MY_TOKEN", "sesame-street")
     quick_cli("report", "-o", "report.html", f"output_dir={tmp_path}")
     assert "it said &lt;redacted&gt;" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize("secret", ["abc", "sesame-street"])
+def test_an_axis_of_mappings_is_shown_without_its_secrets(quick_cli, secret):
+    axis = override("grid.extra_body", [{"api_key": secret, "top_k": k} for k in (1, 2)])
+    printed = quick_cli("plan", "model=qwen2.5-3b", "backend=vllm", "compression=mla:512", axis).out
+    assert (printed.count(f"'api_key': '{REDACTED}'"), secret in printed) == (4, False)
+
+
+def test_the_config_is_printed_without_its_secrets(quick_cli):
+    printed = quick_cli("backends.vllm.env.HF_TOKEN=sesame-street", "--cfg", "job").out
+    assert f"HF_TOKEN: {REDACTED}" in printed
+
+
+def test_the_folders_that_resume_needs_are_kept_though_a_secret_is_part_of_them():
+    remember_secrets({"password": "benchmark"})
+    began = Invocation(overrides=[], config_dir="/benchmarks", cwd="/benchmarks", hardware=Hardware(False))
+    assert redacted(began) == began

@@ -15,6 +15,7 @@ from orchestrator.analysis.summary import summarize
 from orchestrator.api import Results
 from orchestrator.load.table import from_parquet
 from orchestrator.records.failure import Cause
+from orchestrator.records.measurement import Measurement
 from orchestrator.report.formats import result_rows
 from orchestrator.store import tracking
 from orchestrator.store.journal import Journal
@@ -116,3 +117,9 @@ def test_a_sweep_stored_without_its_purpose_is_a_nights_check_only_beside_its_ni
 def test_a_later_format_is_refused_not_misread(quick_cli, tmp_path):
     where = restore("v1", tmp_path, **{"orchestrator.format": "99"})
     assert "upgrade" in quick_cli("export", "latest", where, code=2).err
+
+
+def test_a_package_without_a_version_does_not_tear_an_entry():
+    entry = json.loads((STORED / "v1/journal/1-0.json").read_text())
+    entry["provenance"]["packages"]["odd"] = None
+    assert msgspec.convert(entry, Measurement).provenance.packages == {"vllm": "0.0.1", "odd": None}

@@ -36,27 +36,36 @@ class _Segment(Struct, frozen=True, kw_only=True):
     drift_error: float = 0
 
 
-def change_points(metric: str, values: Sequence[float], rule: Rule, tests: int) -> list[ChangePoint]:
-    """`tests` is how many series are searched. Each of their points is one more chance of a false alarm."""
+def change_points(
+    metric: str, values: Sequence[float], rule: Rule, tests: int, errors_pct: Sequence[float] = ()
+) -> list[ChangePoint]:
+    """`tests` is how many series are searched, and `errors_pct` are what each point shows of its own."""
     logs = np.log(values)
     noise = max(_noise_between_points(logs), rule.noise_pct / 100)
+    variances = (np.asarray(errors_pct or np.zeros(len(logs))) / 100) ** 2
     freedom = FLOOR_DEGREES_OF_FREEDOM + len(logs) // 3  # a median wastes about two points in three
-    tests *= len(logs)
+    tests *= len(logs)  # each point is one more chance of a false alarm
 
     def judged(from_level: float, to_level: float, error: float) -> Judgement:
         base, new = math.exp(from_level), math.exp(to_level)
-        return decide(
-            Estimate(metric=metric, base=base, new=new, error=noise * error, freedom=freedom), rule, tests
-        )
+        return decide(Estimate(metric=metric, base=base, new=new, error=error, freedom=freedom), rule, tests)
+
+    def own_noise(segment: _Segment) -> float:
+        return math.sqrt(variances[segment.start : segment.end].mean())
+
+    def own_error(segment: _Segment) -> float:
+        return own_noise(segment) / math.sqrt(segment.end - segment.start)
 
     found = []
     previous = None
     for segment in _segments(logs, 0, len(logs), critical_value(tests, freedom) * noise, step_error=0):
         if previous:
-            step = judged(previous.last_level, segment.first_level, segment.step_error)
+            error = max(noise * segment.step_error, math.hypot(own_error(previous), own_error(segment)))
+            step = judged(previous.last_level, segment.first_level, error)
             found.append(ChangePoint("step", segment.start, segment.start, step))
         if segment.drift_error:
-            drift = judged(segment.first_level, segment.last_level, segment.drift_error)
+            error = max(noise, own_noise(segment)) * segment.drift_error
+            drift = judged(segment.first_level, segment.last_level, error)
             found.append(ChangePoint("drift", segment.start, segment.end - 1, drift))
         previous = segment
     return [point for point in found if point.judgement.is_change]

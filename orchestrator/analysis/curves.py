@@ -96,7 +96,9 @@ def _lines_by_length(pairs: Sequence[BothSides], along: Field) -> Iterator[list[
 
 
 def _has_speed(result: CellResult) -> bool:
-    return result.status == "ok" and OUTPUT_THROUGHPUT.name in result.per_launch
+    """A search that met its limits at no rate has none: its throughput is that of some rate that failed."""
+    metric = MAX_RATE if result.rate == "search" else OUTPUT_THROUGHPUT
+    return result.status == "ok" and metric.name in result.per_launch
 
 
 def _curve(line: list[BothSides], judge: Judge) -> Curve | None:

@@ -1,7 +1,7 @@
 """Follows each cell and metric across sweeps."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from statistics import geometric_mean
 from typing import Literal
@@ -9,9 +9,9 @@ from typing import Literal
 from msgspec import Struct
 
 from orchestrator.analysis.change_points import change_points
-from orchestrator.analysis.identity import position_across_versions, why_different
-from orchestrator.analysis.judge import judge_status
-from orchestrator.analysis.policy import Policy, at_least_as_noisy
+from orchestrator.analysis.identity import position_across_sweeps, why_different
+from orchestrator.analysis.judge import judge_failure
+from orchestrator.analysis.policy import Policy
 from orchestrator.analysis.statistics import pooled_noise_pct
 from orchestrator.records.result import BACKEND, CellResult
 from orchestrator.records.sweep import Sweep
@@ -49,7 +49,10 @@ class Series(Struct, frozen=True, kw_only=True):
 
     @property
     def failure_text(self) -> str | None:
-        return f"{self.failure.sweep.id}: {self.failure.result.reason}" if self.failure else None
+        if not self.failure:
+            return None
+        result = self.failure.result
+        return f"{self.failure.sweep.id}: {result.reason or result.note}"
 
 
 class _Track(Struct):
@@ -57,6 +60,7 @@ class _Track(Struct):
 
     runs: list[Run]
     failure: Run | None = None
+    is_failure_accepted: bool = False
 
 
 def histories(sweeps: Sequence[tuple[Sweep, Sequence[CellResult]]], policy: Policy) -> list[Series]:
@@ -71,11 +75,12 @@ def histories(sweeps: Sequence[tuple[Sweep, Sequence[CellResult]]], policy: Poli
 def _tracks(sweeps: Sequence[tuple[Sweep, Sequence[CellResult]]]) -> list[_Track]:
     baseline_number = _baseline_numbers([sweep for sweep, _ in sweeps])
     at_position: dict[Hashable, list[_Track]] = defaultdict(list)
+    last_on_side: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for number, (sweep, results) in enumerate(sweeps):
         is_accepted = number <= baseline_number.get(sweep.name, -1)
-        side_of = _sides(results)
+        side_of = _sides(results, last_on_side[sweep.name])
         for result in results:
-            tracks = at_position[sweep.name, side_of[result.backend], position_across_versions(result)]
+            tracks = at_position[sweep.name, side_of[result.backend], position_across_sweeps(result)]
             _add(Run(sweep, result, is_accepted), tracks)
     return [track for tracks in at_position.values() for track in tracks]
 
@@ -86,29 +91,45 @@ def _baseline_numbers(sweeps: Sequence[Sweep]) -> dict[str, int]:
     return {sweeps[number].name: number for _, number in accepted}
 
 
-def _sides(results: Sequence[CellResult]) -> dict[str, int]:
-    """The two sides of an A/B are two series. They are numbered from the last version of each backend."""
+def _sides(results: Sequence[CellResult], last_on_side: dict[str, list[str]]) -> dict[str, int]:
+    """The two sides of an A/B are two series. A backend keeps its side, and a new version takes a free one.
+
+    `last_on_side` has, for each family, the backend that each side had last. It is brought up to date.
+    """
     families = {result.backend: result.backend_family for result in results}
-    later_versions = Counter[str]()
     sides = {}
     for backend, family in reversed(families.items()):
-        sides[backend] = later_versions[family]
-        later_versions[family] += 1
+        backends = last_on_side[family]
+        if backend not in backends:
+            free = [side for side, last in enumerate(backends) if last not in families]
+            if free:
+                backends[free[0]] = backend
+            else:
+                backends.append(backend)
+        sides[backend] = backends.index(backend)
     return sides
 
 
 def _add(run: Run, tracks: list[_Track]) -> None:
-    """To the track of the same cell. Other conditions start a new one."""
+    """To the track of the same cell. Other conditions start a new one. The last to have run goes last."""
     result = run.result
     same = [track for track in tracks if not why_different(track.runs[-1].result, result, along=BACKEND)]
     track = same[-1] if same else None
-    if result.status == "ok" and track:
+    if track and judge_failure(track.runs[-1].result, result):
+        track.is_failure_accepted |= run.is_accepted
+        track.failure = None if track.is_failure_accepted else run
+        return
+    if result.status != "ok":
+        return
+
+    for other in tracks:  # it works again on this hardware, if with other weights
+        if other.runs[-1].result.hardware == result.hardware:
+            other.failure, other.is_failure_accepted = None, False
+    if track:
         track.runs.append(run)
-        track.failure = None
-    elif result.status == "ok":
+        tracks.sort(key=lambda other: other is track)
+    else:
         tracks.append(_Track([run]))
-    elif track and judge_status(track.runs[-1].result, result).verdict == "regressed":
-        track.failure = None if run.is_accepted else run
 
 
 def _series(track: _Track, metric: str, policy: Policy, tests: int) -> Series:
@@ -138,7 +159,8 @@ def _changes(runs: list[Run], values: list[float], metric: str, policy: Policy, 
     launches = [result.per_launch[metric] for result in results]
     noise_pct = pooled_noise_pct(launches)
     launch_errors_pct = [noise_pct / math.sqrt(len(of_one_sweep)) for of_one_sweep in launches]
-    rule = at_least_as_noisy(policy.rule_for(metric, *results), launch_errors_pct)
+    round_errors = [result.round_error_pct.get(metric, 0) for result in results]
+    errors_pct = list(map(max, launch_errors_pct, round_errors))
     interim_checks = max(result.interim_checks or 1 for result in results)
     return [
         Change(
@@ -149,5 +171,5 @@ def _changes(runs: list[Run], values: list[float], metric: str, policy: Policy, 
             verdict=point.judgement.verdict,
             is_accepted=runs[point.last].is_accepted,
         )
-        for point in change_points(metric, values, rule, tests * interim_checks)
+        for point in change_points(metric, values, policy.rules[metric], tests * interim_checks, errors_pct)
     ]

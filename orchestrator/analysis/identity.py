@@ -6,6 +6,8 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cache
 from operator import attrgetter
 
+import msgspec
+
 from orchestrator.records.config import Workload
 from orchestrator.records.field import Field
 from orchestrator.records.result import (
@@ -40,8 +42,12 @@ def position_on(axes: Sequence[Field]) -> Callable[[CellResult], Hashable]:
     plain = [axis.attribute for axis in axes if axis is not _EXTRA_BODY]
     values_of = attrgetter(*plain) if plain else lambda _: ()
     if _EXTRA_BODY in axes:  # a mapping cannot be hashed
-        return lambda result: (values_of(result), repr(result.extra_body))
+        return lambda result: (values_of(result), _as_key(result.extra_body))
     return values_of
+
+
+def _as_key(extra_body: object) -> bytes | None:
+    return msgspec.json.encode(extra_body, order="sorted") if extra_body else None
 
 
 @cache
@@ -51,6 +57,11 @@ def _position_apart_from(*along: Field) -> Callable[[CellResult], Hashable]:
 
 def position_across_versions(result: CellResult) -> Hashable:
     return result.backend_family, _position_apart_from(BACKEND)(result)
+
+
+def position_across_sweeps(result: CellResult) -> Hashable:
+    """One card may be asked for in several ways. `why_different` tells the cards apart."""
+    return result.backend_family, _position_apart_from(BACKEND, _GPU_TYPE)(result)
 
 
 def lines_along(results: Iterable[CellResult], *along: Field) -> list[list[CellResult]]:

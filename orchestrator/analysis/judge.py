@@ -46,14 +46,11 @@ class Judge:
         difference = why_different(base, new, along=BACKEND)
         if difference:
             return self._incomparable(base, new, difference)
+        failure = judge_failure(base, new)
         if base.status != "ok" or new.status != "ok":
-            return [judge_status(base, new)]
+            return [failure or _unjudged(base, new)]
 
-        judgements = []
-        if base.max_rate and not new.max_rate:
-            judgements.append(
-                Judgement(metric=MAX_RATE.name, base=base.max_rate, verdict="regressed", reason=new.note)
-            )
+        judgements = [failure] if failure else []
         judgements += [self.figure(base, new, metric) for metric in self._metrics(base, new)]
         if QUALITY in self.policy.metrics:
             judgements += self.quality(base, new)
@@ -94,12 +91,19 @@ def compare(pairs: Sequence[Pair], policy: Policy) -> list[Compared]:
     return [Compared(base, new, judge.backends(base, new)) for base, new in pairs]
 
 
-def judge_status(base: CellResult, new: CellResult) -> Judgement:
+def judge_failure(base: CellResult, new: CellResult) -> Judgement | None:
+    """A regression that has no figure: what worked now fails through the engine, or meets no limit."""
+    if base.status == "ok" and new.fails_through_the_engine:
+        return replace(_unjudged(base, new), verdict="regressed")
+    if base.max_rate and new.status == "ok" and not new.max_rate:
+        return Judgement(metric=MAX_RATE.name, base=base.max_rate, verdict="regressed", reason=new.note)
+    return None
+
+
+def _unjudged(base: CellResult, new: CellResult) -> Judgement:
     """For a pair with a side that is not `ok`."""
     side, result = ("new", new) if new.status != "ok" else ("base", base)
     verdict: Verdict = "inconclusive" if result.is_broken else "incomparable"
-    if base.status == "ok" and new.fails_through_the_engine:
-        verdict = "regressed"
     reason = f"{side} is {result.status}: {result.reason or 'it did not run'}"
     return Judgement(metric=STATUS, verdict=verdict, reason=reason)
 

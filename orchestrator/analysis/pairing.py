@@ -1,6 +1,6 @@
 """Finds the results to set against each other: within one sweep, or between two sets."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
@@ -34,17 +34,18 @@ def bases_of(kinds: Mapping[str, str], base: str | None) -> dict[str, str]:
 def backend_pairs(results: Sequence[CellResult], bases: Mapping[str, str]) -> list[tuple[int, int]]:
     """(base, new) by index, within one sweep. Not those where both are skipped."""
     position_of = position_on(_AXES_BUT_BACKEND)
-    distinct_cells = [index for index, result in enumerate(results) if result.cause != Cause.DUPLICATE]
-    index_at = {(results[index].backend, position_of(results[index])): index for index in distinct_cells}
-    pairs = []
-    for new in distinct_cells:
-        backend = results[new].backend
-        base = index_at.get((bases.get(backend, backend), position_of(results[new])))
-        if base is None or results[base].backend == backend:
-            continue
-        if results[base].status != "skipped" or results[new].status != "skipped":
-            pairs.append((base, new))
-    return pairs
+    # Two values of an axis may come to the same load, so a position may have several cells.
+    indices_at = defaultdict(list)
+    for index, result in enumerate(results):
+        if result.cause != Cause.DUPLICATE:
+            indices_at[result.backend, position_of(result)].append(index)
+    pairs: list[tuple[int, int]] = []
+    for (backend, position), indices in indices_at.items():
+        base = bases.get(backend, backend)
+        if base != backend:
+            pairs += zip(indices_at.get((base, position), ()), indices, strict=False)
+    pairs.sort(key=lambda pair: pair[1])
+    return [pair for pair in pairs if any(results[index].status != "skipped" for index in pair)]
 
 
 def imported_pairs(results: Sequence[CellResult]) -> list[tuple[int, int]]:

@@ -1,8 +1,10 @@
 """Which metrics a comparison looks at, and by which rules."""
 
 import math
-from collections.abc import Container, Sequence
+import re
+from collections.abc import Container
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -10,10 +12,12 @@ from orchestrator.errors import UsageError, unknown
 from orchestrator.records.config import Compare
 from orchestrator.records.field import Rule
 from orchestrator.records.result import MAX_RATE, OUTPUT_THROUGHPUT, RULES, STARTUP, CellResult, fields_of
+from orchestrator.records.sweep import SweepResults
 
 QUALITY = "quality"  # stands for recall and every lm-eval score
 QUALITY_THRESHOLD_PCT = 5
 SCORE_NOISE_PCT = 1  # for a score that comes without a standard error, such as perplexity
+_LOWER_IS_BETTER = re.compile(r"perplexity|bits_per_byte|/(ter|wer|cer|brier_score|ppl|bpb)(/|$)")
 _REQUEST_THROUGHPUT, _KV_CAPACITY = fields_of(CellResult.request_throughput, CellResult.kv_capacity_tokens)
 _DEFAULT_FIELDS = fields_of(
     CellResult.output_throughput,
@@ -36,10 +40,12 @@ class Policy(Struct, frozen=True, kw_only=True):
     def rule_for(self, metric: str, *results: CellResult) -> Rule:
         """A single launch shows no spread, but its rounds may show more noise than the rule assumes."""
         errors_pct = [result.round_error_pct.get(metric, 0) for result in results]
-        return at_least_as_noisy(self.rules[metric], errors_pct)
+        seen_pct = math.hypot(*errors_pct) / math.sqrt(len(errors_pct))
+        rule = self.rules[metric]
+        return replace(rule, noise_pct=seen_pct) if seen_pct > rule.noise_pct else rule
 
     def rule_for_score(self, name: str) -> Rule:
-        lower_is_better = "perplexity" in name or "bits_per_byte" in name
+        lower_is_better = _LOWER_IS_BETTER.search(name)
         return Rule(
             higher_is_better=not lower_is_better,
             threshold_pct=self.quality_threshold_pct,
@@ -55,13 +61,6 @@ class Policy(Struct, frozen=True, kw_only=True):
             elif OUTPUT_THROUGHPUT.name not in known:  # some tools save only the other throughput
                 metrics = (_REQUEST_THROUGHPUT.name, *metrics)
         return [metric for metric in metrics if metric in known]
-
-
-def at_least_as_noisy(rule: Rule, errors_pct: Sequence[float]) -> Rule:
-    root_mean_square_pct = math.hypot(*errors_pct) / math.sqrt(len(errors_pct))
-    if root_mean_square_pct > rule.noise_pct:
-        return replace(rule, noise_pct=root_mean_square_pct)
-    return rule
 
 
 def policy_for(settings: Compare) -> Policy:
@@ -88,3 +87,9 @@ def policy_for(settings: Compare) -> Policy:
         only_regressions=settings.question == "regressions",
         quality_threshold_pct=settings.thresholds_pct.get(QUALITY, QUALITY_THRESHOLD_PCT),
     )
+
+
+def own_policy(stored: SweepResults, given: Compare, typed: Container[str] = ()) -> Policy:
+    """By the settings that the sweep ran with, except for the keys of `given` that the user has `typed`."""
+    own = {key: value for key, value in stored.compare.items() if key not in typed}
+    return policy_for(msgspec.convert(msgspec.to_builtins(given) | own, Compare))

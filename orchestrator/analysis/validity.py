@@ -1,7 +1,7 @@
 """Decides whether a cell's timings may be used."""
 
-from collections import Counter
 from collections.abc import Sequence
+from statistics import mode
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,7 +21,8 @@ def why_invalid(
     """`failures` are those of the measured requests."""
     requests = measured(all_requests)
     if failures:
-        commonest, _ = Counter(failures).most_common(1)[0]
+        cause = mode(failure.cause for failure in failures)
+        commonest = mode(failure for failure in failures if failure.cause == cause)
         return Failure(
             commonest.cause, f"{len(failures)} of {len(requests)} requests failed: {commonest.reason}"
         )

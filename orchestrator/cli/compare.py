@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from orchestrator.analysis.policy import policy_for
 from orchestrator.cli.arguments import Parser
 from orchestrator.cli.comparison_output import FORMATS, print_comparison
 from orchestrator.errors import EXIT_INCOMPLETE, EXIT_REGRESSION
@@ -22,7 +21,7 @@ def main(argv: list[str]) -> int:
     arguments = parser.parse(argv)
     config = arguments.config()
     comparison = compare_names(
-        arguments.base, arguments.new, policy_for(config.compare), lambda: _open(config.output_dir)
+        arguments.base, arguments.new, arguments.overrides, config.compare, lambda: _open(config.output_dir)
     )
     print_comparison(comparison.compared, comparison.setups, arguments.format)
     if any(pair.regressed for pair in comparison.compared):

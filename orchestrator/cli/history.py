@@ -1,6 +1,6 @@
 """Show each cell across sweeps, with its steps and drifts. Exits 3 if one stands worse than accepted."""
 
-from orchestrator.analysis.history import Series, histories
+from orchestrator.analysis.history import Series
 from orchestrator.analysis.policy import policy_for
 from orchestrator.cli.arguments import Parser
 from orchestrator.errors import EXIT_REGRESSION
@@ -10,6 +10,7 @@ from orchestrator.store.location import existing_store
 from orchestrator.terminal import say, show
 from orchestrator.terminal.tables import show_json, show_table
 from orchestrator.text import as_text
+from orchestrator.workflows.comparing import history_of
 
 _BARS, SHOWN_POINTS = "▁▂▃▄▅▆▇█", 30
 
@@ -23,7 +24,8 @@ def main(argv: list[str]) -> int:
     parser.add_format("table", "json")
     arguments = parser.parse(argv)
     config = arguments.config()
-    policy, store = policy_for(config.compare), existing_store(config.output_dir)
+    policy_for(config.compare)  # a mistake is named before anything is read
+    store = existing_store(config.output_dir)
 
     from orchestrator.store.tracking import Tracker
 
@@ -33,7 +35,7 @@ def main(argv: list[str]) -> int:
         tracker.accept(sweep)
         say(f"{sweep.id} is now the baseline of {as_text(sweep.name)}.")
         return 0
-    history = histories(tracker.cells_by_sweep(arguments.name), policy)
+    history = history_of(tracker, arguments.name, arguments.overrides, config.compare)
     if arguments.format == "json":
         show_json(series_rows(history))
     elif history:

@@ -17,7 +17,7 @@ from orchestrator.records.result import (
 )
 from orchestrator.records.sweep import SweepResults
 from orchestrator.terminal import show
-from orchestrator.terminal.tables import show_table
+from orchestrator.terminal.tables import show_columns
 from orchestrator.text import as_text
 
 _STATUS, _HARDWARE, _KV_USAGE = fields_of(CellResult.status, CellResult.hardware, CellResult.kv_usage_peak)
@@ -75,13 +75,13 @@ def print_planned_cells(results: Sequence[CellResult]) -> None:
 
 
 def _print_table(results: Sequence[CellResult], fields: Sequence[Field]) -> None:
-    columns = {}
+    columns = []  # two may have one heading, as the arrival rate and the compression rate do
     for axis in _axes(results):
-        columns[axis.about.heading or axis.name] = list(map(axis.of, results))
+        columns.append((axis.about.heading or axis.name, list(map(axis.of, results))))
     for field in (_STATUS, *fields):
         heading = field.about.heading or f"{field.about.title}\n{field.about.unit}"
-        columns[heading] = [_shown(field, result) for result in results]
-    show_table(columns)
+        columns.append((heading, [_shown(field, result) for result in results]))
+    show_columns(columns)
     _print_reasons(results)
 
 

@@ -1,8 +1,9 @@
 """Composes a sweep's config from conf/ and the command line. The only module that imports Hydra."""
 
+import io
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout, suppress
 from typing import Any
 
 import hydra
@@ -19,8 +20,9 @@ from orchestrator.config.catalog import SHIPPED, Catalog
 from orchestrator.config.check import checked
 from orchestrator.errors import UsageError, unknown
 from orchestrator.known_secrets import remember_secrets
-from orchestrator.records.config import ENGINE_AXES, Config
+from orchestrator.records.config import ENGINE_AXES, Compare, Config
 from orchestrator.records.result import BACKEND, FIELDS, CellResult
+from orchestrator.terminal import show
 from orchestrator.text import one_line
 
 PRIMARY = "orchestrator"
@@ -50,7 +52,9 @@ def answer_hydra_flags(flags: Sequence[str], overrides: Sequence[str], catalog: 
     def run_nothing(_: Any) -> None:
         raise UsageError(f"{' '.join(flags)} does not apply to a sweep; see --help")
 
-    with _hydra(catalog):
+    with suppress(UsageError):  # for its secrets. Hydra can show a config that is not valid
+        compose(overrides, catalog)
+    with _hydra(catalog), _through_the_terminal():
         sys.argv[1:] = [*(_for_hydra(argument, catalog) for argument in overrides), *flags]
         hydra.main(str(SHIPPED), PRIMARY, version_base="1.3")(run_nothing)()
 
@@ -86,6 +90,18 @@ def distinct(values: Iterable[Any]) -> list[Any]:
     return list({repr(value): value for value in values}.values())
 
 
+def typed_compare_keys(overrides: Sequence[str]) -> set[str]:
+    """The keys of `compare` that a command line sets. A sweep's file sets them all."""
+    keys = set()
+    for argument in overrides:
+        section, _, rest = argument.lstrip("+").partition("=")[0].partition(".")
+        if section == "sweep" or (section == "compare" and not rest):
+            return set(Compare.__struct_fields__)
+        if section == "compare":
+            keys.add(rest.partition(".")[0])
+    return keys
+
+
 def names_cpu_size(overrides: Sequence[str]) -> bool:
     return any(argument.lstrip("+").startswith("sweep=cpu/") for argument in overrides)
 
@@ -98,6 +114,17 @@ def at_cpu_size(overrides: Sequence[str], catalog: Catalog) -> list[str] | None:
         if key == "sweep" and shipped and name in catalog.files("sweep/cpu"):
             return [*overrides[:position], f"+sweep=cpu/{name}", *overrides[position + 1 :]]
     return None
+
+
+@contextmanager
+def _through_the_terminal() -> Iterator[None]:
+    """Hydra prints by itself."""
+    printed = io.StringIO()
+    try:
+        with redirect_stdout(printed):
+            yield
+    finally:
+        show(printed.getvalue().removesuffix("\n"))
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """What a worker reports. Measurement and its parts are stored, so fields may only be added."""
 
 import time
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from msgspec import Struct, field
@@ -51,11 +52,11 @@ class Provenance(Struct, frozen=True, kw_only=True):
     memory_bytes: int | None = None
     niceness: int | None = None
     gpus: list[GpuDescription] = []
-    client_packages: dict[str, str] = {}
+    client_packages: Mapping[str, str | None] = {}
     arguments: dict[str, Any] = {}
     command: list[str] = []
     environment: dict[str, str] = {}
-    packages: dict[str, str] = {}
+    packages: Mapping[str, str | None] = {}  # None if its metadata names no version
     engine_settings: dict[str, Any] = {}
     kernels: dict[str, str] = {}
 
@@ -125,7 +126,7 @@ class Identified(Struct, frozen=True):
     """What a launch knows of its engine and its hardware, so far."""
 
     facts: LaunchFacts
-    packages: dict[str, str]
+    packages: Mapping[str, str | None]
 
 
 class Occupied(Struct, frozen=True):

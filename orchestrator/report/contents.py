@@ -4,16 +4,15 @@ from collections.abc import Mapping
 from functools import cache
 from typing import TYPE_CHECKING
 
-import msgspec
 from msgspec import Struct
 
 from orchestrator.analysis.history import Series, histories
 from orchestrator.analysis.identity import AXES
 from orchestrator.analysis.judge import compare
 from orchestrator.analysis.pairing import pair_up
-from orchestrator.analysis.policy import Policy, policy_for
+from orchestrator.analysis.policy import Policy, own_policy
 from orchestrator.errors import UsageError, unknown
-from orchestrator.records.config import Compare, Config, Price
+from orchestrator.records.config import Config, Price
 from orchestrator.records.field import Field
 from orchestrator.records.result import BACKEND, FIELDS, CellResult
 from orchestrator.records.sweep import SetupDescription, Sweep, SweepResults
@@ -60,10 +59,11 @@ def gather(
     sweep = tracker.find_sweep(reference)
     namesakes = {other.id: other for other in tracker.all_sweeps(sweep.name)}
     stored = read(sweep.id)
-    policy = policy_for(msgspec.convert(msgspec.to_builtins(config.compare) | stored.compare, Compare))
+    policy = own_policy(stored, config.compare)
     selection = _selection(where or {})
     results = _selected(stored.cells, selection)
-    earlier = _earlier_than(sweep, list(namesakes.values()), tracker)
+    has_no_own_name = sweep.name == IMPORTED and all(result.is_imported for result in results)
+    earlier = [] if has_no_own_name else _earlier_than(sweep, list(namesakes.values()), tracker)
 
     setups = dict(stored.setups)
     compared_with = "Between the backends of this sweep"
@@ -100,8 +100,6 @@ def gather(
 
 def _earlier_than(sweep: Sweep, namesakes: list[Sweep], tracker: "Tracker") -> list[Sweep]:
     """Newest first."""
-    if sweep.name == IMPORTED:
-        return []
     older = namesakes[[other.id for other in namesakes].index(sweep.id) + 1 :]
     return [other for other in older if other.purpose == sweep.purpose and tracker.has_ended(other)]
 

@@ -16,6 +16,7 @@ from orchestrator.records.result import (
     INPUT_LEN,
     MODEL,
     CellResult,
+    field_of,
     fields_of,
     fields_with_a_value,
 )
@@ -38,11 +39,11 @@ _COMPRESSION, _HARDWARE = fields_of(CellResult.compression, CellResult.hardware)
 
 
 def result_rows(results: Sequence[CellResult]) -> list[Row]:
-    fields = [
-        field
-        for field in FIELDS.values()
-        if not field.about.is_optional or fields_with_a_value([field], results)
-    ]
+    optional = [field for field in FIELDS.values() if field.about.is_optional]
+    absent = set(optional) - set(fields_with_a_value(optional, results))
+    if any(result.is_imported for result in results):
+        absent.discard(field_of(CellResult.request_len))
+    fields = [field for field in FIELDS.values() if field not in absent]
     names = [field.name for field in fields]
     values_of = attrgetter(*(field.attribute for field in fields))
     return [dict(zip(names, values_of(result), strict=True)) for result in results]

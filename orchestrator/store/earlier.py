@@ -20,6 +20,8 @@ _CAUSE_BY_WORDING = {
     _REQUEST + "the system clock": Cause.CLOCK_SET,
     _REQUEST + "timed out": Cause.TIMED_OUT,
     r"\d+ of \d+ requests failed|the server does not generate|HTTP \d": Cause.REQUEST_FAILED,
+    "connection lost|error in the stream|a malformed event|the stream ended|no event": Cause.REQUEST_FAILED,
+    r"\d+ output tokens|the server (sent no usage|counted)": Cause.REQUEST_FAILED,
     r"\S+ does not answer: .*HTTP (401|403|429)": Cause.ACCESS_REFUSED,
     r"\S+ does not answer": Cause.UNREACHABLE,
     "the engine was not ready": Cause.ENGINE_NOT_READY,

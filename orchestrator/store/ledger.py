@@ -5,7 +5,7 @@ from collections.abc import Callable, Container
 
 from orchestrator.errors import UsageError
 from orchestrator.plan.next_work import Measured, missing_repeats, next_work
-from orchestrator.records.failure import ENGINE_CAUSES
+from orchestrator.records.failure import ENGINE_CAUSES, Cause
 from orchestrator.records.measurement import Identified, Measurement, Outcome
 from orchestrator.records.plan import PROFILE_REPEAT, Launch, Plan, Setup, device_request
 from orchestrator.store.journal import Journal, as_journaled
@@ -133,6 +133,8 @@ class Ledger:
 
 def _deserves_another_run(measurement: Measurement) -> bool:
     """A failed install or a lost worker says nothing about the cell, so a resume counts it as missing."""
+    if measurement.status == "invalid":
+        return measurement.cause in (Cause.ACCESS_REFUSED, Cause.UNREACHABLE, Cause.CLOCK_SET)
     return measurement.status == "failed" and measurement.cause not in ENGINE_CAUSES
 
 

@@ -277,10 +277,6 @@ class Tracker:
         except (OSError, MlflowException, msgspec.DecodeError):
             return None
 
-    def cells_by_sweep(self, name: str | None) -> list[tuple[Sweep, list[CellResult]]]:
-        """Oldest first."""
-        return [(sweep, self.results(sweep).cells) for sweep in reversed(self.sweeps(name))]
-
     def cell_files(self, sweep: Sweep, name: str, cells: Iterable[int] | None) -> Iterator[tuple[int, bytes]]:
         """The artifact of that name, for each of these cells that has sent requests."""
         wanted = None if cells is None else set(cells)

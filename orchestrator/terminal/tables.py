@@ -2,7 +2,7 @@
 
 import csv
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -26,11 +26,15 @@ def show_csv(rows: Rows) -> None:
 
 
 def show_table(columns: Mapping[str, Sequence[object]]) -> None:
-    """By heading, which may have a second line.
+    show_columns(columns.items())
+
+
+def show_columns(columns: Iterable[tuple[str, Sequence[object]]]) -> None:
+    """Each with its heading, which may have a second line.
 
     Plain padding: rich takes seconds over a few thousand rows, and cuts figures to fit the screen.
     """
-    padded = [_padded(heading, values) for heading, values in columns.items()]
+    padded = [_padded(heading, values) for heading, values in columns]
     lines = ("  ".join(cells).rstrip() for cells in zip(*padded, strict=True))
     print("\n".join(filter(None, lines)))
 
@@ -38,7 +42,7 @@ def show_table(columns: Mapping[str, Sequence[object]]) -> None:
 def _padded(heading: str, values: Sequence[object]) -> list[str]:
     title, _, unit = heading.partition("\n")
     texts = [title, unit]
-    texts += [as_text(redacted(value) if isinstance(value, str) else value) for value in values]
+    texts += [as_text(redacted(value) if isinstance(value, str | dict | list) else value) for value in values]
     # A figure with a footnote's star is a figure still.
     has_words = any(isinstance(value, str) and not value.endswith("*") for value in values)
     pad = str.ljust if has_words else str.rjust

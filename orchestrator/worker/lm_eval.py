@@ -16,6 +16,7 @@ from orchestrator.worker.bench import Bench, ProbeError
 from orchestrator.worker.process import GuardedProcess
 
 CONCURRENCY = 16
+LARGEST_SCORE = 1e30  # stands for an infinite perplexity, which JSON cannot hold
 _LOAD_TASKS = (
     "import sys; from lm_eval.tasks import TaskManager;"
     "TaskManager(include_path=sys.argv[1] or None).load(sys.argv[2:])"
@@ -98,10 +99,10 @@ def _scores(results: dict[str, dict[str, Any]], asked: tuple[str, ...]) -> Score
             if comma and _is_figure(value) and not metric.endswith("_stderr"):
                 error = results[task].get(f"{metric}_stderr,{variant}")
                 name = f"{task}/{metric}" + ("" if variant == "none" else f"/{variant}")
-                scores[name] = Score(float(value), error if _is_figure(error) else None)
+                scores[name] = Score(min(float(value), LARGEST_SCORE), error if _is_figure(error) else None)
     return scores
 
 
 def _is_figure(value: object) -> bool:
     """lm-eval also writes "N/A" and NaN."""
-    return isinstance(value, int | float) and math.isfinite(value)
+    return isinstance(value, int | float) and not math.isnan(value)

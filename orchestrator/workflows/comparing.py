@@ -1,6 +1,7 @@
 """Compares what two names stand for: a sweep, a backend, the baseline, or another tool's files."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import compress
 from pathlib import Path
@@ -8,10 +9,13 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from orchestrator.analysis.history import Series, histories
 from orchestrator.analysis.judge import compare
 from orchestrator.analysis.pairing import pair_up
-from orchestrator.analysis.policy import Policy
+from orchestrator.analysis.policy import Policy, own_policy, policy_for
+from orchestrator.config.compose import typed_compare_keys
 from orchestrator.errors import UsageError, unknown
+from orchestrator.records.config import Compare
 from orchestrator.records.result import CellResult
 from orchestrator.records.sweep import SetupDescription, Sweep, SweepResults
 from orchestrator.records.verdict import Compared
@@ -37,19 +41,43 @@ class _Side(Struct, frozen=True):
     stored: SweepResults = SweepResults([])
 
 
-def compare_names(base: str, new: str, policy: Policy, open_tracker: Callable[[], "Tracker"]) -> Comparison:
+def compare_names(
+    base: str, new: str, overrides: Sequence[str], given: Compare, open_tracker: Callable[[], "Tracker"]
+) -> Comparison:
     """MLflow is slow to open, and two files do not need it."""
+    policy_for(given)  # a mistake is named before anything is read
     finder = _Finder(open_tracker)
     new_side = finder.side(new, other=base, name=None)
     base_side = finder.side(base, other=new, name=new_side.sweep.name if new_side.sweep else None)
+    policy = own_policy(new_side.stored, given, typed_compare_keys(overrides))
+    pairs = pair_up(base_side.results, new_side.results)
     compared = _as_their_sweep_judged(base, new, new_side.stored, policy)
-    compared = compared or compare(pair_up(base_side.results, new_side.results), policy)
+    if compared:
+        pairs = [pair for pair in pairs if not all(pair)]  # only the cells that one side lacks are left
+    compared += compare(pairs, policy)
     return Comparison(compared, new_side.stored.setups | base_side.stored.setups, new_side.results)
+
+
+def history_of(
+    tracker: "Tracker", name: str | None, overrides: Sequence[str], given: Compare
+) -> list[Series]:
+    """The sweeps of each name are judged by the settings of their newest."""
+    by_name = defaultdict(list)
+    for sweep in reversed(tracker.sweeps(name)):
+        by_name[sweep.name].append(sweep)
+    history = []
+    for sweeps in by_name.values():
+        stored = [tracker.results(sweep) for sweep in sweeps]
+        policy = own_policy(stored[-1], given, typed_compare_keys(overrides))
+        history += histories([(sweep, its.cells) for sweep, its in zip(sweeps, stored, strict=True)], policy)
+    return history
 
 
 def _as_their_sweep_judged(base: str, new: str, stored: SweepResults, policy: Policy) -> list[Compared]:
     """Two backends that a sweep compared among others get the verdicts that they got there."""
     pairs = stored.paired_cells
+    if not any((before.backend, after.backend) == (base, new) for before, after in pairs):
+        pairs = [(after, before) for before, after in pairs]  # they may be named the other way round
     is_theirs = [(before.backend, after.backend) == (base, new) for before, after in pairs]
     if all(is_theirs) or not any(is_theirs):
         return []
