@@ -62,7 +62,8 @@ def gather(
     policy = own_policy(stored, config.compare)
     selection = _selection(where or {})
     results = _selected(stored.cells, selection)
-    earlier = _earlier_than(sweep, list(namesakes.values()), tracker)
+    has_no_own_name = sweep.name == IMPORTED and all(result.is_imported for result in results)
+    earlier = [] if has_no_own_name else _earlier_than(sweep, list(namesakes.values()), tracker)
 
     setups = dict(stored.setups)
     compared_with = "Between the backends of this sweep"
@@ -99,8 +100,6 @@ def gather(
 
 def _earlier_than(sweep: Sweep, namesakes: list[Sweep], tracker: "Tracker") -> list[Sweep]:
     """Newest first."""
-    if sweep.name == IMPORTED:
-        return []
     older = namesakes[[other.id for other in namesakes].index(sweep.id) + 1 :]
     return [other for other in older if other.purpose == sweep.purpose and tracker.has_ended(other)]
 
