@@ -83,7 +83,7 @@ def send_round(
     }
     requests = [Request(**fields, due_s=due) for due in due_s or [None] * count]
     timeouts = Timeouts(**dict.fromkeys(Timeouts.__struct_fields__, 60) | (timeouts or {}))
-    return tabulate(run_round(target, requests, concurrency, timeouts, limit_s), 0, 0, blanks)
+    return tabulate(run_round(target, requests, concurrency, timeouts, limit_s, blanks), 0, 0, blanks)
 
 
 def send(target, **settings):

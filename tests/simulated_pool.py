@@ -21,7 +21,7 @@ class SimulatedPool:
 
     def __init__(self, nodes, startup_s, cell_s, is_lost_at=lambda cell: False):
         self.present, self.now_s = nodes, 0.0
-        self.jobs, self.started, self.demands, self.frozen = [], [], [], []
+        self.jobs, self.started, self.demands = [], [], []
         self.can_grow, self.too_wide, self.unusable, self.unfit = False, set(), {}, {}
         self._startup_s, self._cell_s, self._is_lost_at = startup_s, cell_s, is_lost_at
         self._due, self._order = [], itertools.count()
@@ -35,8 +35,8 @@ class SimulatedPool:
     def release_idle(self):
         pass
 
-    def answers(self, job, _):
-        return job not in self.frozen
+    def answers(self, *_):
+        return True
 
     def cancel(self, job):
         self.jobs.remove(job)

@@ -86,3 +86,10 @@ def test_a_launch_that_no_node_can_hold_is_waited_for_only_so_long():
     with pytest.raises(Stopped, match="needs 4 GPU"):
         Simulation(plan_of([4], "timeouts.wait_s=500"), pool).run()
     assert pool.now_s == pytest.approx(500, abs=2)
+
+
+def test_a_worker_that_answers_but_never_gets_on_is_ended_at_the_drivers_own_deadline():
+    pool = SimulatedPool([Node("0", "node", 64, 1)], lambda _: 60, lambda _: 10**6)
+    simulation = Simulation(plan_of([1], "timeouts.cell_s=1000"), pool).run()
+    assert outcomes(simulation) == [(0, "failed", True), (0, "failed", False)]
+    assert pool.now_s == pytest.approx(2 * (60 + 1000 + 600 + 120), abs=5)

@@ -1,5 +1,7 @@
 import json
 import shutil
+from base64 import b64encode
+from urllib.parse import quote, quote_plus
 
 import pytest
 from helpers import Project
@@ -7,21 +9,24 @@ from helpers import Project
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.compose import compose, override
 from orchestrator.known_secrets import remember_secrets
-from orchestrator.records.measurement import Measurement, Outcome
+from orchestrator.records.measurement import Measurement, Outcome, Provenance
 from orchestrator.records.plan import Hardware
 from orchestrator.records.result import CellResult
 from orchestrator.records.sweep import SweepResults
 from orchestrator.redaction import redacted, redacted_override
 from orchestrator.report.formats import result_rows
 from orchestrator.store.evidence import Evidence
+from orchestrator.store.header import header_of
 from orchestrator.store.journal import Invocation, Journal
 from orchestrator.store.location import store_in
+from orchestrator.store.reproduce import recipe_for
 from orchestrator.store.tracking import Tracker
 from orchestrator.store.whole_sweep import store_whole
 from orchestrator.terminal import say, show
 from orchestrator.terminal.tables import show_csv, show_json, show_table
 from orchestrator.text import REDACTED, escaped
 from orchestrator.workflows.delivery import Delivery
+from orchestrator.workflows.planning import plan_of
 
 
 @pytest.mark.parametrize(
@@ -157,3 +162,38 @@ def test_the_folders_that_resume_needs_are_kept_though_a_secret_is_part_of_them(
     remember_secrets({"password": "benchmark"})
     began = Invocation(overrides=[], config_dir="/benchmarks", cwd="/benchmarks", hardware=Hardware(False))
     assert redacted(began) == began
+
+
+@pytest.mark.parametrize(
+    "secret", ["sesame-street\n", "sesame\\street", "sesame\nstreet", 'sesame\'s "ünï"/+street']
+)
+@pytest.mark.parametrize(
+    "written",
+    [
+        str.strip,
+        repr,
+        json.dumps,
+        quote,
+        quote_plus,
+        lambda text: repr(json.dumps(text)),
+        lambda text: repr(text.encode()),
+        lambda text: b64encode(text.encode()).decode(),
+    ],
+)
+def test_a_secret_is_found_stripped_escaped_and_encoded(secret, written):
+    remember_secrets({"env": {"MY_TOKEN": secret}})
+    assert redacted(written(secret)).strip("b'\"=") == REDACTED
+
+
+@pytest.mark.parametrize("key", ["abc", "sesame-street"])
+def test_the_variable_that_api_key_env_names_is_secret_whatever_its_name(key, tmp_path):
+    given = (
+        f"backends.mine={{kind:command,command:'serve {{port}}',api_key_env:GATEWAY,env:{{GATEWAY:{key}}}}}"
+    )
+    overrides = ["model=smollm2-135m", "backend=mine", given]
+    plan = plan_of(compose(overrides, Catalog()), Catalog(), Hardware(has_gpu=False))
+    Journal(tmp_path).create(header_of(plan, "1", "sweep", overrides, Catalog()))
+    recipe = recipe_for(plan.cells[0], plan.config, 128)
+    provenance = Provenance(environment={"GATEWAY": key})
+    stored = [(tmp_path / "sweep.json").read_text(), repr(redacted([plan.config, recipe, provenance]))]
+    assert [("GATEWAY" in text, key in text) for text in stored] == [(True, False)] * 2

@@ -76,10 +76,21 @@ def options(argv):
         "hold-at": 0,  # answers at this length only once the trace has no file named `hold`
         "crash-once": "",  # a file, which it makes when it crashes and is safe with
         "start-s": 0.0,
+        "cached-in-usage": 0,  # tokens that each reply says were cached
+        "drop-request": 0,  # it reads the request of this number, waits 0.8 s and closes the connection
+        "log-mib": 0,  # written at its start
         "linger-after": "",  # it logs this at its start, and then neither serves nor exits
     }.items():
         parser.add_argument(f"--{name}", type=type(default), default=default)
-    for switch in ("daemon-child", "no-metrics", "text-only", "answer-as-another", "serial", *SWITCHES):
+    for switch in (
+        "daemon-child",
+        "no-metrics",
+        "text-only",
+        "answer-as-another",
+        "serial",
+        "buffered",
+        *SWITCHES,
+    ):
         parser.add_argument(f"--{switch}", action="store_true")
     args = parser.parse_args(argv)
     if args.enable_kvcompress and (not args.enforce_eager or "--kv-cache-memory-bytes" in argv):
@@ -205,6 +216,10 @@ class Handler(BaseHTTPRequestHandler):
             return self.answer(200, {"choices": [{"index": 0, "text": word}]})
         self.server.bodies.append(body)
         self.server.trace("requests", body)
+        if len(self.server.bodies) == args.drop_request:
+            time.sleep(0.8)
+            self.close_connection = True
+            return None
         if len(prompt) == args.crash_at and not os.path.exists(args.crash_once):
             if args.crash_once:
                 open(args.crash_once, "a").close()
@@ -222,7 +237,10 @@ class Handler(BaseHTTPRequestHandler):
             tokens = self.generate(body, prompt, word, sequence, received_s)
         finally:
             self.server.cache.release(sequence)
-        self.event(choices=[], usage={"prompt_tokens": len(prompt), "completion_tokens": tokens})
+        usage = {"prompt_tokens": len(prompt), "completion_tokens": tokens}
+        if args.cached_in_usage:
+            usage["prompt_tokens_details"] = {"cached_tokens": args.cached_in_usage}
+        self.event(choices=[], usage=usage)
         return self.wfile.write(b"e\r\ndata: [DONE]\n\n\r\n0\r\n\r\n")
 
     def generate(self, body, prompt, word, sequence, received_s):
@@ -244,7 +262,8 @@ class Handler(BaseHTTPRequestHandler):
         for token in range(tokens):
             if self.server.cache.grow(sequence):  # it prefills again, and goes on from there
                 received_s = time.monotonic() - token * tpot_ms / 1e3
-            time.sleep(max(0, received_s + (args.ttft_ms + token * tpot_ms) / 1e3 - time.monotonic()))
+            sent_with = tokens - 1 if args.buffered else token
+            time.sleep(max(0, received_s + (args.ttft_ms + sent_with * tpot_ms) / 1e3 - time.monotonic()))
             text = {"delta": {"content": word}} if chat else {"text": word}
             self.event(choices=[{**text, "finish_reason": "length" if token == tokens - 1 else None}])
         return tokens
@@ -262,6 +281,8 @@ def main():
         {k: v for k, v in os.environ.items() if k.startswith("MY_")},
     )
     engine = Engine(sys.argv[1:])
+    for _ in range(engine.args.log_mib):
+        print(("x" * 1023 + "\n") * 1024, end="")
     pids = [os.getpid()]
     if engine.args.daemon_child:  # like an engine's worker: in a session of its own, and deaf to SIGTERM
         pids.append(

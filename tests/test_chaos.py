@@ -1,0 +1,58 @@
+"""Kills the driver, a worker or an engine at seeded moments. After `resume`, each cell is there once."""
+
+import random
+import time
+from contextlib import suppress
+
+import psutil
+import pytest
+from helpers import eventually, fake_vllm
+
+LENGTHS = [16, 32, 48, 64, 80, 96, 112, 128]
+TTFT_MS, TPOT_MS = 200, 20
+
+
+def victim(kind, project, driver):
+    engine = psutil.Process(project.engines()[-1]["pids"][0])
+    return {"engine": engine, "worker": engine.parents()[2], "driver": psutil.Process(driver.pid)}[kind]
+
+
+def requests_seen(project):
+    return sum(len(engine["requests"]) for engine in project.engines())
+
+
+@pytest.mark.parametrize("seed", [0])
+def test_whatever_is_killed_each_cell_ends_up_measured_once(project, seed):
+    draw = random.Random(seed)
+    backend = fake_vllm(trace=str(project.trace), ttft_ms=TTFT_MS, tpot_ms=TPOT_MS)
+    project.write_sweep({"fake": backend}, {"input_len": LENGTHS})
+    driver = project.start(*project.sweep, "ray.gpus=1")
+    rays = []
+    try:
+        for kind in draw.sample(["engine", "worker", "driver", "driver"], 4):
+            # A cell has twelve requests, so no cell is struck twice, which would rightly fail it.
+            due = requests_seen(project) + draw.randint(14, 20)
+            eventually(lambda due=due: requests_seen(project) >= due)
+            time.sleep(draw.uniform(0, 0.3))
+            rays += psutil.Process(driver.pid).children(recursive=True)
+            victim(kind, project, driver).kill()
+            if kind == "driver":
+                driver.wait()
+                driver = project.start("resume")
+        assert driver.wait(240) == 0, driver.stderr.read()
+        project.assert_whole(["ok"] * len(LENGTHS))
+    finally:
+        driver.kill()
+        for process in rays:  # some of Ray's own wait a minute for their head before they give up
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+    for row, length in zip(project.export(), LENGTHS, strict=True):
+        assert (row["mean_input_tokens"], row["launches"], row["completed"], row["failed"]) == (
+            length,
+            1,
+            8,
+            0,
+        )
+        assert TTFT_MS <= row["mean_ttft_ms"] < 2 * TTFT_MS
+        assert row["mean_e2el_ms"] == pytest.approx(TTFT_MS + 7 * TPOT_MS, rel=0.3)
