@@ -58,14 +58,15 @@ class Prompter:
         fresh = self._random(round_number)
         if items[0].messages:
             return self._own(items, fresh)
-        block = cache(lambda name: self._draw(self._random(round_number, name), BLOCK_TOKENS))
+        block_tokens = items[0].block_tokens or BLOCK_TOKENS
+        block = cache(lambda name: self._draw(self._random(round_number, name), block_tokens))
         uses = Counter(name for item in items for name in item.blocks)
         longest = 2 * (self.workload.input_len or 0)
         prefix = cache(lambda number: self._draw(self._random("prefix", number), longest))
         requests = []
         for position, item in enumerate(items):
             parts = [block(name) for name in item.blocks]
-            cacheable = BLOCK_TOKENS * sum(uses[name] > 1 for name in item.blocks)
+            cacheable = block_tokens * sum(uses[name] > 1 for name in item.blocks)
             if self.workload.prefix_ratio:
                 cacheable = int(self.workload.prefix_ratio * item.input_size)
                 parts = [prefix(position % self.workload.prefixes)[: self.units(cacheable)]]

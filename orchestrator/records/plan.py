@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from orchestrator.records.config import BackendConfig, Config, Workload
 from orchestrator.records.failure import Failure
@@ -50,6 +50,7 @@ class Item(Struct, frozen=True, kw_only=True, gc=False):
     input_len: int | None = None  # for a synthetic prompt
     messages: tuple[tuple[str, str], ...] = ()  # or the user's own: (role, text)
     blocks: tuple[str, ...] = ()  # equal ids stand for equal stretches of prompt
+    block_tokens: int | UnsetType = UNSET  # unset is Mooncake's size, and no part of a file's digest
     due_s: float | None = None
 
     @property
