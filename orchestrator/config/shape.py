@@ -15,6 +15,7 @@ _EVEN_LAYERS: dict[str, tuple[object, ...]] = {
     "expert_layer_period": (None, 1),
     "moe_layer_freq": (None, 1),
 }
+_SIZES_BY_LAYER = ("intermediate_size", "moe_intermediate_size", "num_experts")  # where they are lists
 
 
 def with_changes(config: Shape, changes: Shape) -> Shape:
@@ -42,8 +43,8 @@ def context_tokens(config: Shape) -> int | None:
     limit: int | None = shape.get("max_position_embeddings") or shape.get("n_positions")
     rope = shape.get("rope_scaling") or shape.get("rope_parameters") or {}
     if limit and rope.get("rope_type", rope.get("type")) in ("linear", "dynamic", "yarn"):
-        unscaled = rope.get("original_max_position_embeddings", limit)
-        return max(limit, int(unscaled * rope.get("factor", 1)))
+        unscaled = rope.get("original_max_position_embeddings") or limit
+        return max(limit, int(unscaled * (rope.get("factor") or 1)))
     return limit
 
 
@@ -51,6 +52,8 @@ def weight_bytes(config: Shape) -> float | None:
     """Of a Llama-like or DeepSeek-like language model, to about a percent."""
     shape = text_shape(config)
     if any(shape.get(key) not in usual for key, usual in _EVEN_LAYERS.items()):
+        return None
+    if any(isinstance(shape.get(key), list) for key in _SIZES_BY_LAYER):
         return None
     quantization = shape.get("quantization_config") or {}
     bits = (

@@ -10,7 +10,8 @@ from urllib.parse import quote
 
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.check import checked
-from orchestrator.config.shape import text_shape, vocab_size, with_changes
+from orchestrator.config.shape import vocab_size, with_changes
+from orchestrator.config.shape_check import checked_shape
 from orchestrator.errors import UsageError, unknown
 from orchestrator.records.config import Config, ModelConfig
 from orchestrator.records.model import TRANSMLA_IMPORT, Model
@@ -40,10 +41,11 @@ def resolve_model(name: str, config: Config, catalog: Catalog) -> Model:
         path, shape = model.path, model.config or _hub_shape(model.path, catalog, config.cache_path)
     else:
         raise UsageError(f"model '{model.path}' is neither a folder nor a hub id (owner/name)")
-    _refuse_unusable(name, shape)
+    shape = _usable(name, shape)
     converted = any(str(kind).endswith("MLAForCausalLM") for kind in shape.get("architectures") or ())
     imports = (TRANSMLA_IMPORT,) if converted else ()
-    return Model(name, path, shape, model.tensor_parallel, imports, given.get("config") or {})
+    changes = checked_shape(given.get("config") or {}, name)
+    return Model(name, path, shape, model.tensor_parallel, imports, changes)
 
 
 def _derived(name: str, base: str, entry: dict[str, Any], config: Config, catalog: Catalog) -> Model:
@@ -53,18 +55,17 @@ def _derived(name: str, base: str, entry: dict[str, Any], config: Config, catalo
         raise UsageError(f"models.{name}.base must name a model that has no base of its own")
     source = resolve_model(base, config, catalog)
     model = checked({**entry, "path": source.path}, ModelConfig, f"models.{name}.")
-    shape = with_changes(source.config, model.config or {})
-    _refuse_unusable(name, shape)
+    shape = _usable(name, with_changes(source.config, model.config or {}))
     return Model(
         name, f"derived/{name}", shape, model.tensor_parallel, source.imports, shape, is_derived=True
     )
 
 
-def _refuse_unusable(name: str, shape: dict[str, Any]) -> None:
+def _usable(name: str, config: dict[str, Any]) -> dict[str, Any]:
+    shape = checked_shape(config, name)
     if not vocab_size(shape):
         raise UsageError(f"the config of model '{name}' has no vocab_size, which prompts need")
-    if not isinstance(text_shape(shape).get("quantization_config") or {}, dict):
-        raise UsageError(f"quantization_config of model '{name}' must be a mapping, or null")
+    return shape
 
 
 def _read_shape(path: Path) -> dict[str, Any]:

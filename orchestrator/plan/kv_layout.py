@@ -13,6 +13,7 @@ _UNKNOWN = re.compile(
     r"|block_configs|global_head_dim|num_global_key_value_heads|swa_.*|compress_ratios|is_encoder_decoder"
 )
 _RECURRENT = re.compile(r"mamba.*|ssm_.*|linear_(attn|conv|key|num).*|state_size|attn_type_list|block_types")
+_SIZES_BY_LAYER = ("num_attention_heads", "num_key_value_heads", "sliding_window")  # where they are lists
 _ATTENTION_TYPES = {"full_attention": False, "attention": False, "sliding_attention": True}  # -> windowed
 _STATE_TYPES = {"linear_attention", "mamba", "conv", "mlp", "moe"}
 
@@ -20,6 +21,8 @@ _STATE_TYPES = {"linear_attention", "mamba", "conv", "mlp", "moe"}
 def kv_layout(config: Shape, element_bytes: int) -> Layout | None:
     shape = text_shape(config)
     if any(value and _UNKNOWN.fullmatch(key) for key, value in shape.items()):
+        return None
+    if any(isinstance(shape.get(key), list) for key in _SIZES_BY_LAYER):
         return None
     try:
         heads, key_size, value_size = _heads(shape, nested="text_config" in config)
