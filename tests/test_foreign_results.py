@@ -3,7 +3,6 @@ import json
 import pytest
 from helpers import RECORDINGS
 
-from orchestrator.errors import UsageError
 from orchestrator.report.formats import result_rows
 from orchestrator.store.foreign import read_results
 
@@ -85,8 +84,9 @@ def test_runs_in_one_file_are_one_launch_and_other_lengths_are_other_cells(tmp_p
 def test_a_folder_has_a_launch_for_each_file_but_not_for_copies_or_a_warm_up(tmp_path):
     for name in ("run=0.json", "run=1.json", "summary.json", "run=0.pytorch.json", "warmup.json"):
         (tmp_path / name).write_text(json.dumps(SAVED))
-    (row,), passed_over = read_results(tmp_path)
-    assert (row.launches, len(passed_over)) == (2, 3)
+    (row,), remarks = read_results(tmp_path)
+    assert row.launches == 2
+    assert remarks[0].endswith("run=0.pytorch.json, summary.json, warmup.json")
 
 
 def test_the_combinations_of_a_vllm_sweep_are_never_averaged(tmp_path):
@@ -97,8 +97,8 @@ def test_the_combinations_of_a_vllm_sweep_are_never_averaged(tmp_path):
         )
     assert len(read_results(tmp_path)[0]) == 2
     save(tmp_path / "SERVE--max_num_seqs=2-BENCH--max_concurrency=8", max_concurrency=8)
-    with pytest.raises(UsageError, match=r"max_num_seqs=2.*max_num_seqs=8"):
-        read_results(tmp_path)
+    cells = [(cell.backend, cell.concurrency) for cell in read_results(tmp_path)[0]]
+    assert cells == [("seqs=2", 8), ("seqs=8", 4), ("seqs=8", 8)]
 
 
 def test_variants_in_subfolders_are_backends_of_their_own_and_their_crossing_is_named(quick_cli, tmp_path):
@@ -117,7 +117,7 @@ def test_variants_in_subfolders_are_backends_of_their_own_and_their_crossing_is_
     assert "both be the backend x" in quick_cli("import", "both/0.8", "both/0.9", "--backend=x", code=2).err
     for name in ("variants/v0", "variants/v1", "repeats/Run-1", "repeats/run_2"):
         save(tmp_path / name)
-    assert "would be averaged" in quick_cli("import", "variants", code=2).err
+    assert [cell.backend for cell in read_results(tmp_path / "variants")[0]] == ["v0", "v1"]
     assert read_results(tmp_path / "repeats")[0][0].launches == 2
 
 

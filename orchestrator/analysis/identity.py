@@ -31,6 +31,7 @@ AXES = (*BASIC_AXES, *FURTHER_AXES)
 _HARDWARE = fields_of(CellResult.hardware, CellResult.gpus, CellResult.gpu_type)
 _DUMMY_WEIGHTS, _WEIGHTS = fields_of(CellResult.dummy_weights, CellResult.weights)
 _KV_BUDGET, _REQUEST_LEN = fields_of(CellResult.kv_budget_bytes, CellResult.request_len)
+(_BURSTINESS,) = fields_of(CellResult.burstiness)
 _NULL_IF_UNLIMITED = fields_of(CellResult.rate, CellResult.concurrency)  # in other tools' results too
 RATE_ROUNDING = 0.005  # other tools print requests/s to two decimals
 
@@ -111,6 +112,8 @@ def _workload_differences(base: CellResult, new: CellResult, along: Field) -> li
     if not (base.is_imported or new.is_imported):
         return differing
     known = [*known_to_differ(base, new, differing), *_NULL_IF_UNLIMITED]
+    if (base.burstiness or 1) != (new.burstiness or 1):  # other tools' results leave Poisson unsaid
+        known.append(_BURSTINESS)
     if _lengths_differ_by_rounding(base, new):
         known = [field for field in known if field is not _REQUEST_LEN]
     return [field for field in differing if field in known]

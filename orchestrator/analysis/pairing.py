@@ -1,18 +1,22 @@
 """Finds the results to set against each other: within one sweep, or between two sets."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import pairwise
 
 from msgspec.structs import replace
 
-from orchestrator.analysis.identity import AXES, position_on, varying
+from orchestrator.analysis.identity import AXES, RATE_ROUNDING, position_on, varying
 from orchestrator.errors import unknown
 from orchestrator.records.failure import Cause
+from orchestrator.records.field import Field
 from orchestrator.records.result import BACKEND, CellResult, fields_of
 from orchestrator.records.verdict import Pair
 
-SAME_LENGTH = 1.02  # other tools' prompts come out a few tokens off
+# Other tools' prompts come out a few tokens off: by the larger of the first two, and at most by the third.
+SLACK_TOKENS, SLACK_SHARE, MOST_SLACK_SHARE = 8, 0.005, 0.02
 _LENGTHS = fields_of(CellResult.input_len, CellResult.output_len, CellResult.request_len)
+_INPUT_LEN, _OUTPUT_LEN, _REQUEST_LEN = _LENGTHS
 _AXES_BUT_BACKEND = [axis for axis in AXES if axis is not BACKEND]
 
 
@@ -57,7 +61,8 @@ def pair_up(base: Sequence[CellResult], new: Sequence[CellResult]) -> list[Pair]
     base = [result for result in base if result.cause != Cause.DUPLICATE]
     new = [result for result in new if result.cause != Cause.DUPLICATE]
     if any(result.is_imported for result in [*base, *new]):
-        both = with_lengths_snapped([*base, *new])
+        sources = [("base", result.backend) for result in base] + [("new", result.backend) for result in new]
+        both = with_lengths_snapped([*base, *new], sources)
         base, new = both[: len(base)], both[len(base) :]
 
     position_of = position_on([*varying(base, _AXES_BUT_BACKEND), *varying(new, _AXES_BUT_BACKEND)])
@@ -73,9 +78,46 @@ def pair_up(base: Sequence[CellResult], new: Sequence[CellResult]) -> list[Pair]
     return [pair for pair in pairs if any(side and side.status != "skipped" for side in pair)]
 
 
-def with_lengths_snapped(results: Sequence[CellResult]) -> list[CellResult]:
-    """Copies, in which nearly equal lengths are equal."""
-    standards = {field: _standard_lengths(filter(None, map(field.of, results))) for field in _LENGTHS}
+def with_lengths_snapped(results: Sequence[CellResult], sources: Sequence[Hashable]) -> list[CellResult]:
+    """Copies, in which nearly equal lengths are equal, unless one source (a backend, say) has both."""
+    return _snapped(results, dict.fromkeys(_LENGTHS, sources))
+
+
+def with_mean_lengths_snapped(runs: Sequence[CellResult]) -> list[CellResult]:
+    """The same for runs that may be repeats. A whole mean is the very length that was asked for."""
+    sources_by_field = {}
+    for field in _LENGTHS:
+        are_whole = [_mean_length(run, field) == field.of(run) for run in runs]
+        sources_by_field[field] = ["asked for" if is_whole else None for is_whole in are_whole]
+    return _snapped(runs, sources_by_field)
+
+
+def are_nearly_equal(one: int, other: int, further_share: float = 0.0) -> bool:
+    shorter, longer = sorted((one, other))
+    slack_tokens = max(SLACK_TOKENS, (SLACK_SHARE + further_share) * shorter)
+    return longer - shorter <= min(slack_tokens, MOST_SLACK_SHARE * shorter)
+
+
+def _mean_length(run: CellResult, field: Field) -> float | None:
+    if field is _INPUT_LEN:
+        return run.mean_input_tokens
+    if field is _OUTPUT_LEN:
+        return run.mean_output_tokens
+    if not (run.total_token_throughput and run.request_throughput):
+        return None
+    return round(run.total_token_throughput / run.request_throughput, 6)
+
+
+def _further_share(result: CellResult, field: Field) -> float:
+    if field is _REQUEST_LEN and result.request_throughput:
+        # It is worked out from requests/s, which may have been rounded.
+        return 2 * RATE_ROUNDING / result.request_throughput
+    stopped_by_itself = field is _OUTPUT_LEN and (result.mean_output_tokens or 0) % 1
+    return MOST_SLACK_SHARE if stopped_by_itself else 0.0
+
+
+def _snapped(results: Sequence[CellResult], sources: Mapping[Field, Sequence[Hashable]]) -> list[CellResult]:
+    standards = {field: _standard_lengths(results, field, sources[field]) for field in _LENGTHS}
     snapped = []
     for result in results:
         lengths = {field.attribute: standard.get(field.of(result)) for field, standard in standards.items()}
@@ -83,15 +125,31 @@ def with_lengths_snapped(results: Sequence[CellResult]) -> list[CellResult]:
     return snapped
 
 
-def _standard_lengths(lengths: Iterable[int]) -> dict[int, int]:
-    """Each length -> the shortest that counts as equal to it."""
-    standard = {}
-    shortest = 0
-    for length in sorted(set(lengths)):
-        if length > shortest * SAME_LENGTH:
-            shortest = length
-        standard[length] = shortest
-    return standard
+def _standard_lengths(
+    results: Sequence[CellResult], field: Field, sources: Sequence[Hashable]
+) -> dict[int, int]:
+    """Each length -> the one that stands for all that count as equal to it. The nearest are joined first."""
+    sources_of: dict[int, set[Hashable]] = defaultdict(set)
+    further_share_of: dict[int, float] = defaultdict(float)
+    for result, source in zip(results, sources, strict=True):
+        length = field.of(result)
+        if length:
+            sources_of[length] |= {source} - {None}
+            further_share_of[length] = max(further_share_of[length], _further_share(result, field))
+
+    equals_of = {length: [length] for length in sources_of}
+    neighbours = sorted(pairwise(sorted(sources_of)), key=lambda pair: pair[1] - pair[0])
+    for shorter, longer in neighbours:
+        joined = equals_of[shorter] + equals_of[longer]
+        their_sources = [source for length in joined for source in sources_of[length]]
+        further_share = max(further_share_of[length] for length in joined)
+        share_a_source = len(set(their_sources)) < len(their_sources)
+        if not share_a_source and are_nearly_equal(joined[0], joined[-1], further_share):
+            equals_of |= dict.fromkeys(joined, joined)
+    return {
+        length: next((equal for equal in equals if sources_of[equal]), equals[0])
+        for length, equals in equals_of.items()
+    }
 
 
 def _match_backends(base: Sequence[CellResult], new: Sequence[CellResult]) -> dict[str, str]:

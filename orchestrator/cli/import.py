@@ -1,4 +1,4 @@
-"""Store another tool's results as a sweep in MLflow, and print its id. Each PATH is one backend."""
+"""Store another tool's results as a sweep in MLflow, and print its id. Each setup is a backend."""
 
 from pathlib import Path
 

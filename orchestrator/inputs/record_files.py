@@ -9,15 +9,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, TextIO, TypeVar
+
+import msgspec
 
 from orchestrator.errors import UsageError
 
 MAX_FILE_BYTES = 2**30
 MAX_TITLE_LINES = 20
 JSON_SUFFIXES, CSV_SUFFIXES = (".json", ".jsonl", ".ndjson"), (".csv", ".tsv")
-_BETWEEN_RECORDS = re.compile(r"[\s,\ufeff]*")
+_START_OF_A_RECORD = re.compile(r"[^\s,\ufeff]")
 _NO_SEPARATOR = "\x1f"
+T = TypeVar("T")
 
 
 @dataclass(slots=True)
@@ -56,6 +59,12 @@ class FileRecord:
         if not math.isfinite(value):
             raise self._wrong(names, "a number")
         return value
+
+    def typed(self, name: str, kind: type[T]) -> T:
+        try:
+            return msgspec.convert(self.fields.get(name), kind, strict=False)
+        except msgspec.ValidationError as error:
+            raise self.error(f"{name} is not in a form that this version reads ({error})") from None
 
     def _wrong(self, names: Sequence[str], expected: str) -> UsageError:
         value = self.get(names)
@@ -96,11 +105,16 @@ def json_records(path: Path) -> Iterator[FileRecord]:
             raise UsageError(f"{path}, line {text.count(chr(10), 0, end) + 1}: the list does not end with ]")
         position, end = position + 1, end - 1
     decoder, line, counted = json.JSONDecoder(), 1, 0
-    while (gap := _BETWEEN_RECORDS.match(text, position)) and gap.end() < end:
-        line, counted = line + text.count("\n", counted, gap.end()), gap.end()
+    while True:
+        found = _START_OF_A_RECORD.search(text, position, end)
+        if not found:
+            return
+        start = found.start()
+        line += text.count("\n", counted, start)
+        counted = start
         record = FileRecord(path, line, {})
         try:
-            value, position = decoder.raw_decode(text, gap.end())
+            value, position = decoder.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
             raise record.error(f"this record is not valid JSON ({error})") from None
         if not isinstance(value, dict | str):

@@ -1,13 +1,19 @@
-"""Reads a file that `vllm bench serve`, `vllm bench throughput` or bench_serving saved or printed."""
+"""Reads the runs in one file of another tool. All are first put in the words of `vllm bench serve`."""
 
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from orchestrator.inputs.record_files import JSON_SUFFIXES, FileRecord, field_name, json_records, open_text
+from msgspec import Struct
+
+from orchestrator.inputs.record_files import JSON_SUFFIXES, FileRecord, json_records
 from orchestrator.records.field import Number
 from orchestrator.records.result import FIELDS, CellResult
+from orchestrator.store import foreign_aiperf, foreign_guidellm
+from orchestrator.store.foreign_printed import printed_records
+from orchestrator.store.foreign_settings import settings_in
+from orchestrator.store.foreign_units import unnamed_unit_ms
 
 _NAMES = {
     "total_throughput": "total_token_throughput",
@@ -19,7 +25,6 @@ _NAMES = {
     "failed_requests": "failed",
     "total_generated_tokens": "total_output_tokens",
     "total_output": "total_output_tokens",
-    "total_input_tokens": "total_input_tokens",
     "total_input": "total_input_tokens",
     "total_num_prompt_tokens": "total_input_tokens",
     "total_num_output_tokens": "total_output_tokens",
@@ -27,105 +32,186 @@ _NAMES = {
     "max_request_concurrency": "max_concurrency",
     "maximum_request_concurrency": "max_concurrency",
     "request_rate_configured": "request_rate",
+    "burstiness_factor": "burstiness",
+    "benchmark_duration_s": "duration",
 }
-
-
-_PRINTED_LINE = re.compile(r"([A-Za-z][\w -]*?)(?: \((ms|s|req/s|tok/s|RPS)\))?: +(\S.*?)\s*$")
-_THROUGHPUT_LINE = re.compile(
-    r"Throughput: ([\d.]+) requests/s, ([\d.]+) (?:total )?tokens/s(?:, ([\d.]+) output)?"
-)
-
-
-_LOG_PREFIX = re.compile(r"\x1b\[[\d;]*m|^(\S*\d\d:\d\d\S* +|[>\s]+)")
-_NO_NUMBER = ("none", "inf", "infinity", "nan", "not set", "trace")
+_LABELS = ("label", "tag")
 # Our figures have the names that those tools use.
 FIGURES = {
     name: field for name, field in FIELDS.items() if isinstance(field.about, Number) and not field.is_count
 }
+_READ = {*FIGURES, *_NAMES.values(), *_LABELS, "model_id", "model", "num_prompts", "time_limited", "caveat"}
+_NO_NUMBER = ("none", "inf", "infinity", "nan", "not set", "trace")
+LEAST_FIGURE, MOST_FIGURE = 1e-9, 1e15
+_UNITS_MS = {"ms": 1, "s": 1000, "sec": 1000, "seconds": 1000}
 
 
-def read_runs(file: Path, backend: str) -> list[CellResult]:
-    """One result for each run, as it stands in the file."""
-    records = json_records(file) if file.suffix.lower() in JSON_SUFFIXES else _printed(file)
-    runs = []
-    for record in records:
+class Run(Struct, frozen=True, kw_only=True):
+    """One result, as it stands in its file. It has no backend yet."""
+
+    result: CellResult
+    file: Path
+    label: str  # a name that it was given inside the file
+    settings: dict[str, str]  # what the file says of the setup, beside the load
+    unread: list[str]  # the names of the fields that the result has no place for
+
+
+def read_runs(file: Path) -> tuple[list[Run], list[int]]:
+    """Also the lines of the records that are no result."""
+    runs, other_lines = [], []
+    for record in _records(file):
         is_offline = "requests_per_second" in record.fields
-        record.fields = {_our_name(name): value for name, value in record.fields.items()}
-        if "request_throughput" in record.fields or "output_throughput" in record.fields:
-            runs.append(_run(record, backend, is_offline))
-    return runs
+        record.fields = _with_our_names(record.fields)
+        if "request_throughput" not in record.fields and "output_throughput" not in record.fields:
+            other_lines.append(record.line)
+            continue
+        unread = {name: value for name, value in record.fields.items() if not _is_read(name)}
+        run = Run(
+            result=_result(record, is_offline),
+            file=file,
+            label=_text(record.get(_LABELS)) or "",
+            settings=settings_in(unread),
+            unread=list(unread),
+        )
+        runs.append(run)
+    return runs, other_lines
+
+
+def _records(file: Path) -> Iterator[FileRecord]:
+    if file.suffix.lower() not in JSON_SUFFIXES:
+        yield from printed_records(file, _is_a_printed_figure)
+        return
+    for record in json_records(file):
+        if foreign_aiperf.is_report(record):
+            yield foreign_aiperf.translated(record)
+        elif foreign_guidellm.is_report(record):
+            yield from foreign_guidellm.translated(record)
+        else:
+            yield record
 
 
 def _our_name(name: str) -> str:
-    return _NAMES.get(name, name.replace("e2e_latency", "e2el"))
+    return _NAMES.get(name, re.sub(r"^p50_", "median_", name.replace("e2e_latency", "e2el")))
 
 
-def _printed(file: Path) -> Iterator[FileRecord]:
-    """A result ends where one of its own lines comes again."""
-    record = FileRecord(file, 1, {})
-    with open_text(file) as lines:
-        for number, line in enumerate(lines, 1):
-            found = _fields_in(_LOG_PREFIX.sub("", line[:300]))
-            has_result = any("throughput" in name for name in record.fields)
-            if has_result and found.keys() & record.fields.keys():
-                yield record
-                record = FileRecord(file, number, {})
-            record.fields |= found
-    yield record
+def _with_our_names(fields: dict[str, Any]) -> dict[str, Any]:
+    """A file may have both a median and a p50, one of them empty."""
+    renamed: dict[str, Any] = {}
+    for name, value in fields.items():
+        if renamed.get(_our_name(name)) is None:
+            renamed[_our_name(name)] = value
+    return renamed
 
 
-def _fields_in(line: str) -> dict[str, str]:
-    offline = _THROUGHPUT_LINE.search(line)
-    if offline:
-        names = ("requests_per_second", "total_throughput", "output_throughput")
-        return dict(zip(names, offline.groups(), strict=True))
-    printed = _PRINTED_LINE.match(line)
-    if not printed:
-        return {}
-    title, unit, value = printed.groups()
-    name = field_name(title) + ("_ms" if unit == "ms" else "")
-    return {name: value} if name in _NAMES or _our_name(name) in FIGURES else {}
+def _latency(name: str) -> tuple[str, str] | None:
+    """Our name for a latency, and the unit in its own name, which may be empty."""
+    stem, _, unit = name.rpartition("_")
+    if unit in _UNITS_MS and f"{stem}_ms" in FIGURES:
+        return f"{stem}_ms", unit
+    return (f"{name}_ms", "") if f"{name}_ms" in FIGURES else None
 
 
-def _run(record: FileRecord, backend: str, is_offline: bool) -> CellResult:
+def _is_read(name: str) -> bool:
+    return name in _READ or _latency(name) is not None
+
+
+def _is_a_printed_figure(name: str) -> bool:
+    """A log has many other lines of the form `Model: x`."""
+    ours = _our_name(name)
+    return ours in _NAMES.values() or ours in FIGURES or _latency(ours) is not None
+
+
+def _result(record: FileRecord, is_offline: bool) -> CellResult:
+    completed = _number(record, "completed") or 0
+    failed = _number(record, "failed") or max(0, (_number(record, "num_prompts") or 0) - completed)
     figures: dict[str, Any] = {name: _number(record, name) for name in record.fields if name in FIGURES}
-    completed = _number(record, "completed")
-    failed = _number(record, "failed") or max(0, (_number(record, "num_prompts") or 0) - (completed or 0))
-    input_len = _quotient(_number(record, "total_input_tokens"), completed)
+    for side in ("input", "output"):
+        mean = _quotient(_number(record, f"total_{side}_tokens"), completed)
+        figures[f"mean_{side}_tokens"] = mean or figures.get(f"mean_{side}_tokens")
+    latencies_ms, unit_note = _latencies_ms(record, figures)
+    figures |= latencies_ms
+    input_len = _rounded(figures["mean_input_tokens"])
     # Offline results give no lengths, but their two throughputs give input and output together.
     request_len = _quotient(figures.get("total_token_throughput"), figures.get("request_throughput"))
+    # A run that ends after a time completes another number of requests at each repeat.
+    requests = None if record.get(["time_limited"]) else int(completed + failed)
+    rate = _number(record, "request_rate")
     server = record.fields.get("server_info")
     server = server if isinstance(server, dict) else {}
     return CellResult(
         **figures,
         model=_text(record.get(["model_id", "model"]) or server.get("model_path")),
-        backend=backend,
+        backend="",
         input_len=input_len,
-        output_len=_quotient(_number(record, "total_output_tokens"), completed),
-        request_len=None if input_len else request_len,
-        requests=int((completed or 0) + failed) or None,
+        output_len=_rounded(figures["mean_output_tokens"]),
+        request_len=None if input_len else _rounded(request_len),
+        requests=requests or None,
         concurrency=int(_number(record, "max_concurrency") or 0) or None,
-        rate=_number(record, "request_rate"),
+        rate=rate,
+        burstiness=_burstiness(record) if rate else None,
         client="offline" if is_offline else "serving",
-        completed=int(completed or 0),
+        completed=int(completed),
         failed=int(failed),
         backend_version=_text(server.get("version")),
         attention_backend=_text(server.get("attention_backend")),
+        note=unit_note or _text(record.get(["caveat"])),
     )
 
 
+def _latencies_ms(record: FileRecord, figures: dict[str, Any]) -> tuple[dict[str, float], str | None]:
+    """Those that the file does not give in ms, and a note if their unit had to be worked out."""
+    converted, without_unit = {}, {}
+    for name in record.fields:
+        latency = _latency(name)
+        if not latency or figures.get(latency[0]):
+            continue
+        our_name, unit = latency
+        value = _number(record, name)
+        if value and unit:
+            converted[our_name] = value * _UNITS_MS[unit]
+        elif value:
+            without_unit[our_name] = value
+    if not without_unit:
+        return converted, None
+
+    request_throughput = figures.get("request_throughput")
+    duration_s = _number(record, "duration") or _quotient(_number(record, "completed"), request_throughput)
+    is_paced = _number(record, "request_rate") or record.get(["request_rate"]) == "trace"
+    unit_ms = unnamed_unit_ms(without_unit, duration_s, None if is_paced else request_throughput)
+    if not unit_ms:
+        name = next(iter(without_unit)).removesuffix("_ms")
+        raise record.error(f"{name} may be in seconds or milliseconds; end each latency's name in _s or _ms")
+    converted |= {name: value * unit_ms for name, value in without_unit.items()}
+    unit = "milliseconds" if unit_ms == 1 else "seconds"
+    return converted, f"its latencies name no unit, and fit the run only as {unit}"
+
+
+def _burstiness(record: FileRecord) -> float | str | None:
+    """None is Poisson, which is also what a tool that does not say means."""
+    if str(record.get(["burstiness"])).lower() in ("inf", "infinity"):
+        return "constant"
+    shape = _number(record, "burstiness")
+    return None if shape == 1 else shape
+
+
 def _number(record: FileRecord, name: str) -> float | None:
-    if str(record.get([name])).lower() in _NO_NUMBER:
+    if str(record.get([name])).strip().lower() in _NO_NUMBER:
         return None
     value = record.number([name])
     if value < 0:
         raise record.error(f"{name} is negative")
-    return value or None  # these tools write 0 for what they did not measure
+    if value > MOST_FIGURE:
+        raise record.error(f"{name} is too large to be a measurement")
+    return value if value > LEAST_FIGURE else None  # these tools write 0 for what they did not measure
 
 
-def _quotient(total: float | None, count: float | None) -> int | None:
-    return round(total / count) if total and count else None
+def _quotient(total: float | None, count: float | None) -> float | None:
+    return total / count if total and count else None
+
+
+def _rounded(length: float | None) -> int | None:
+    return round(length or 0) or None
 
 
 def _text(value: object) -> str | None:
-    return str(value) if value else None
+    return str(value).strip() if value else None

@@ -68,8 +68,8 @@ class _Finder:
         """`name` is that of the sweeps whose baseline is meant."""
         path = Path(reference).expanduser()
         if reference not in _NEWEST and path.exists() and not self._is_backend(path, reference):
-            results, passed_over = read_results(path)
-            for line in passed_over:
+            results, remarks = read_results(path)
+            for line in remarks:
                 say(line)
             return _Side(results)
         looks_like_a_path = "/" in reference or path.suffix.lower() in (".json", ".jsonl", ".txt")

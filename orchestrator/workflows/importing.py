@@ -11,27 +11,31 @@ from orchestrator.errors import UsageError
 from orchestrator.records.config import Config
 from orchestrator.records.result import CellResult
 from orchestrator.records.sweep import SweepResults
-from orchestrator.store.foreign import read_results
+from orchestrator.store.foreign import name_of, read_results
 from orchestrator.store.location import writable_store
 from orchestrator.terminal import say
 
 
 def read_backends(paths: list[str], backend: str | None, model: str | None) -> list[CellResult]:
-    """Each path is one backend."""
+    """Each path is one backend, or one for each setup that it holds."""
     results: list[CellResult] = []
-    for path in paths:
-        found, passed_over = read_results(Path(path).expanduser().absolute(), backend)
-        for line in passed_over:
+    for written in paths:
+        path = Path(written).expanduser().absolute()
+        # Two paths may hold setups of the same names.
+        found, remarks = read_results(path, backend or (name_of(path) if len(paths) > 1 else None))
+        for line in remarks:
             say(line)
-        if any(result.backend == found[0].backend for result in results):
+        backends = {result.backend for result in found}
+        taken = backends & {result.backend for result in results}
+        if taken:
             raise UsageError(
-                f"two PATHs would both be the backend {found[0].backend}; give them different names and "
+                f"two PATHs would both be the backend {min(taken)}; give them different names and "
                 "no --backend, or if they are repeats, put them in one folder"
             )
-        if model and len({result.model for result in found}) > 1:
-            raise UsageError(f"{path} has several models, which --model would merge; give each a PATH")
+        if model and len({(result.backend, result.model) for result in found}) > len(backends):
+            raise UsageError(f"{written} has several models, which --model would merge; give each a PATH")
         results += [replace(result, model=model or result.model) for result in found]
-    return with_lengths_snapped(results)
+    return with_lengths_snapped(results, sources=[result.backend for result in results])
 
 
 def store_imported(results: list[CellResult], name: str, config: Config) -> str:
