@@ -122,13 +122,15 @@ def test_repeats_pool_as_launches(tmp_path, names):
         ({"framework": "vllm"}, {"framework": "sgl"}, ["vllm", "sgl"]),
         ({"label": "base"}, {"label": "tuned"}, ["base", "tuned"]),
         ({"max_num_seqs": 64}, {"max_num_seqs": 256}, ["max_num_seqs=64", "max_num_seqs=256"]),
+        ({"low_latency": True}, {"low_latency": "False"}, ["low_latency=true", "low_latency=false"]),
+        ({"total_gpus": 4}, {"total_gpus": 8}, ["total_gpus=4", "total_gpus=8"]),
         ({}, {"memory_share": 0.85}, ["default", "memory_share=0.85"]),
         (
             {"server_info": {"version": "0.5.1", "page_size": 1}},
             {"server_info": {"version": "0.5.2", "page_size": 64}},
             ["version=0.5.1", "version=0.5.2"],
         ),
-        ({"url": "http://me:hunter22@a"}, {"url": "http://me:hunter22@b"}, ["url#1", "url#2"]),
+        ({"url": "http://me:hunter22@a"}, {"url": "http://me:hunter22@b"}, ["url=f7b71b", "url=8d6c67"]),
     ],
 )
 def test_runs_in_one_file_that_say_another_setup_are_two_backends(tmp_path, first, second, backends):
@@ -142,6 +144,20 @@ def test_runs_in_one_file_that_say_another_setup_are_two_backends(tmp_path, firs
 def test_two_engines_are_two_backends_even_at_other_loads(tmp_path):
     write(tmp_path, {"a.jsonl": [run(framework="vllm"), run(input_len=2000, framework="sgl")]})
     assert throughputs(tmp_path) == [("vllm", 1000, 500), ("sgl", 2000, 500)]
+
+
+@pytest.mark.parametrize(
+    ("names", "backends"),
+    [
+        ("vllm-1k sgl-2k", ["sgl", "vllm"]),
+        ("a-1k b-1k c-2k d-4k", ["a", "b", "c", "d"]),
+        ("m-1k m-2k m-fp8-1k", ["default", "default", "fp8"]),
+        ("short-1k long-2k", ["r", "r"]),
+    ],
+)
+def test_a_setup_need_not_share_a_load_with_another(tmp_path, names, backends):
+    write(tmp_path / "r", {f"{name}.json": run(input_len=1024 * int(name[-2])) for name in names.split()})
+    assert [cell.backend for cell in read_results(tmp_path / "r")[0]] == backends
 
 
 def test_what_changes_with_every_run_is_no_setup(tmp_path):

@@ -25,7 +25,7 @@ SAME_PROMPTS = {
             {
                 "conversations": [
                     {"from": "gpt", "value": "?"},
-                    {"from": "human", "value": p["prompt"]},
+                    {"from": " Human ", "value": p["prompt"]},
                     {"from": "gpt", "value": "four" * p["output_len"]},
                 ]
             }
@@ -103,6 +103,8 @@ def test_requests_that_are_too_long_skip_the_cell_until_they_are_left_out(read):
         ("prompts", "p.json", '[\n{"prompt": "a"},\n{"promt": "b"}\n]', "line 3: expected text in `prompt`"),
         ("prompts", "p.json", '[{"prompt": "a"},', "does not end with ]"),
         ("prompts", "p.csv", 'prompt,output_len\n"a\nb",1\n"c,2\n', "line 4: unexpected end of data"),
+        ("prompts", "p.jsonl", '{"messages": [{"role": "usr", "content": "a"}]}', "role 'usr' is unknown"),
+        ("prompts", "p.jsonl", '// mine\n{"prompt": "a"}', "line 1: JSON has no comments"),
         ("prompts", "p.txt", "\n \n", "has no requests"),
         ("prompts", "p.txt", "é".encode("utf-16"), "save it as UTF-8"),
     ],

@@ -71,7 +71,11 @@ def _usable(name: str, config: dict[str, Any]) -> dict[str, Any]:
 def _read_shape(path: Path) -> dict[str, Any]:
     try:
         shape = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
+    except (ValueError, RecursionError) as error:
+        raise UsageError(
+            f"{path} is not valid JSON, which has no comments or last commas ({error})"
+        ) from None
+    except OSError as error:
         raise UsageError(f"cannot read the model's config {path}: {error}") from None
     if not isinstance(shape, dict):
         raise UsageError(f"{path} is not a model's config: expected a JSON object")

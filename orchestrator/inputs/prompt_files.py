@@ -30,6 +30,7 @@ _ROLES = {
     "bing": "assistant",
     "bard": "assistant",
 }
+_KNOWN_ROLES = ("user", "assistant", "system", "developer", "tool")
 
 
 def read_prompts(
@@ -62,6 +63,7 @@ def _item(record: FileRecord, output_len: int) -> Item | None:
         turns = _turns(record, record.get(("conversations", "messages")))
         asked = [position for position, (role, text) in enumerate(turns) if role == "user" and text]
         if not asked:  # ShareGPT has conversations that are empty, or only an answer
+            _refuse_unknown_roles(record, turns)
             return None
         # ShareGPT is benchmarked by its first question; `messages` are a request, and go whole.
         first, last = (asked[0], asked[0]) if "conversations" in record.fields else (0, asked[-1])
@@ -92,7 +94,19 @@ def _turns(record: FileRecord, turns: Any) -> list[tuple[str, str]]:
     ]
     if not all(isinstance(part, str) for pair in pairs for part in pair):
         raise record.error("each turn needs text in `from` and `value`, or in `role` and `content`")
-    return [(_ROLES.get(str(role).lower(), str(role).lower()), str(text).strip()) for role, text in pairs]
+    return [(_role(str(role)), str(text).strip()) for role, text in pairs]
+
+
+def _role(written: str) -> str:
+    role = written.strip().lower()
+    return _ROLES.get(role, role)
+
+
+def _refuse_unknown_roles(record: FileRecord, turns: list[tuple[str, str]]) -> None:
+    """One of them may be the question, and the conversation would be left out without a word."""
+    for role, _ in turns:
+        if role not in _KNOWN_ROLES:
+            raise record.error(f"no turn is from `user` or `human`, and the role {role[:40]!r} is unknown")
 
 
 def _size(record: FileRecord, text: str) -> int:

@@ -113,6 +113,8 @@ def json_records(path: Path) -> Iterator[FileRecord]:
         line += text.count("\n", counted, start)
         counted = start
         record = FileRecord(path, line, {})
+        if text.startswith(("```", "#", "//", "/*"), start):
+            raise record.error("JSON has no comments or Markdown fences; remove this line")
         try:
             value, position = decoder.raw_decode(text, start)
         except (ValueError, RecursionError) as error:

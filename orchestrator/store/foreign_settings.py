@@ -15,7 +15,8 @@ MOST_DEPTH = 6
 MOST_DECIMALS_OF_A_SETTING = 4  # people type 0.85, and clocks give 0.8513927
 _MEASURED = re.compile(
     r"(^|_)(ttfts?|tpots?|itls?|e2el|latency|latencies|intvty|throughput|tput|goodput|peak)(_|$)"
-    r"|^(total|spec_decode|diffusion|probe|cached_tokens|elapsed|startup)(_|$)"
+    r"|^total_(num_)?(input|output|generated|prompt|tokens)"
+    r"|^(spec_decode|diffusion|probe|cached_tokens|elapsed|startup)(_|$)"
     r"|(_per_s|_per_sec|_per_second|_lens)$"
     r"|^(duration|rtfx|max_concurrent_requests|accept_length|start_times|generated_texts|errors|cache_report"
     r"|rps_change_events|internal_states|max_total_num_tokens|max_req_input_len)$"
@@ -38,7 +39,7 @@ def settings_in(fields: Mapping[str, object]) -> dict[str, str]:
 def _settings(fields: Mapping[str, object], prefix: str, depth_left: int) -> Iterator[tuple[str, str]]:
     for written_name, value in fields.items():
         name = field_name(written_name)
-        if _is_no_setting(name, prefix):
+        if _is_no_setting(name, prefix, value):
             continue
         if isinstance(value, list):
             value = {str(position): item for position, item in enumerate(value)}
@@ -52,10 +53,11 @@ def _settings(fields: Mapping[str, object], prefix: str, depth_left: int) -> Ite
             yield prefix + name, text
 
 
-def _is_no_setting(name: str, prefix: str) -> bool:
+def _is_no_setting(name: str, prefix: str, value: object) -> bool:
     if is_secret_name(name) or _SERVER_ADDRESS.fullmatch(prefix + name):
         return True
-    return bool(_MEASURED.search(name) or _OF_ONE_RUN.search(name))
+    is_a_word = isinstance(value, bool | str) and str(value).isalpha()  # as in low_latency=true
+    return bool(_OF_ONE_RUN.search(name) or (_MEASURED.search(name) and not is_a_word))
 
 
 def _setting_text(value: object) -> str:

@@ -4,6 +4,7 @@ A word in a file's name, or a setting inside it, marks a setup if two runs of th
 So `vllm` and `sgl` do, in vllm-short, vllm-long and sgl-short, while `short` and `long` only name loads.
 """
 
+import hashlib
 import re
 from collections.abc import Hashable, Sequence
 from pathlib import Path
@@ -17,6 +18,18 @@ from orchestrator.store.foreign_format import Run
 from orchestrator.store.foreign_names import words_of_names
 
 UNMARKED = "default"
+_ENGINE_WORDS = {
+    "vllm",
+    "sglang",
+    "sgl",
+    "trt",
+    "trtllm",
+    "tensorrt",
+    "tgi",
+    "lmdeploy",
+    "ollama",
+    "llamacpp",
+}
 _ENGINE_KEYS = ("framework", "engine", "backend", "tool")  # their values are names by themselves
 # Two values of these are two setups, whatever their loads. They are also the best names for them.
 _DECISIVE_KEYS = (
@@ -60,6 +73,8 @@ def tell_setups_apart(runs: Sequence[Run], root: Path) -> Setups:
     loads = _Loads([run.result for run in runs])
     words_by_run = words_of_names([_name(run, root) for run in runs])
     setups = _telling_words(words_by_run, loads)
+    if any(setups):
+        setups = _with_unmarked_named(setups, words_by_run, runs)
 
     named_settings = set()
     for key in _keys(runs):
@@ -83,11 +98,27 @@ def _name(run: Run, root: Path) -> str:
 
 def _telling_words(words_by_run: Sequence[list[str]], loads: _Loads) -> list[tuple[str, ...]]:
     one_setup = [() for _ in words_by_run]
-    telling = set()
-    for word in {word for words in words_by_run for word in words}:
+    all_words = {word for words in words_by_run for word in words}
+    engines = all_words & _ENGINE_WORDS
+    telling = engines if len(engines) > 1 else set()
+    for word in all_words:
         if loads.differ_in([word if word in words else None for words in words_by_run], one_setup):
             telling.add(word)
     return [tuple(dict.fromkeys(word for word in words if word in telling)) for words in words_by_run]
+
+
+def _with_unmarked_named(
+    setups: Sequence[tuple[str, ...]], words_by_run: Sequence[list[str]], runs: Sequence[Run]
+) -> list[tuple[str, ...]]:
+    """Beside a-1k and b-1k, c-2k is a third setup, although no other run has its load."""
+    of_marked_runs = {
+        word for setup, words in zip(setups, words_by_run, strict=True) if setup for word in words
+    }
+    named = []
+    for setup, words, run in zip(setups, words_by_run, runs, strict=True):
+        new_words = (word for word in words if word not in of_marked_runs)
+        named.append(setup or tuple(word for word in new_words if not _names_the_load(word, run.result)))
+    return named
 
 
 def _keys(runs: Sequence[Run]) -> list[str]:
@@ -98,11 +129,12 @@ def _keys(runs: Sequence[Run]) -> list[str]:
 def _in_words(key: str, values: Marks) -> Marks:
     short_key = re.sub(r".*\.(?=\D)", "", key)
     worded: list[str | None] = []
-    for value, number in zip(values, _numbered(values), strict=True):
+    for value in values:
         if value is None:
             worded.append(None)
         elif not _FIT_FOR_A_NAME.fullmatch(value):
-            worded.append(f"{short_key}#{number + 1}")
+            digest = hashlib.sha256(value.encode(errors="replace")).hexdigest()
+            worded.append(f"{short_key}={digest[:6]}")
         else:
             worded.append(value if key in _ENGINE_KEYS else f"{short_key}={value}")
     return worded
@@ -125,7 +157,15 @@ def _distinct_names(setups: Sequence[tuple[str, ...]]) -> list[str]:
 def _names_a_length(mark: str, result: CellResult) -> bool:
     lengths = filter(None, (result.input_len, result.output_len))
     numbers = [int(digits) for digits in re.findall(r"[0-9]{2,9}", mark)]
+    for thousands in re.findall(r"([0-9]{1,4})k", mark):
+        numbers += [1000 * int(thousands), 1024 * int(thousands)]
     return any(are_nearly_equal(number, length) for length in lengths for number in numbers)
+
+
+def _names_the_load(word: str, result: CellResult) -> bool:
+    numbers = [float(digits) for digits in re.findall(r"[0-9]+(?:\.[0-9]+)?", word)]
+    of_the_load = (result.concurrency, result.rate, result.requests)
+    return _names_a_length(word, result) or any(number in of_the_load for number in numbers)
 
 
 def _has_two_values(values: Marks, setups: Sequence[Hashable]) -> bool:
