@@ -150,7 +150,7 @@ def test_two_engines_are_two_backends_even_at_other_loads(tmp_path):
     ("names", "backends"),
     [
         ("vllm-1k sgl-2k", ["sgl", "vllm"]),
-        ("a-1k b-1k c-2k d-4k", ["a", "b", "c", "d"]),
+        ("a-1k b-1k x-2k y-4k", ["a", "b", "x", "y"]),
         ("m-1k m-2k m-fp8-1k", ["default", "default", "fp8"]),
         ("short-1k long-2k", ["r", "r"]),
     ],
