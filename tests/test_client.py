@@ -134,7 +134,9 @@ def test_only_a_proper_finish_with_the_expected_counts_is_a_success(steps, error
     invalid = why_invalid(sent.requests, sent.failures, None)
     assert invalid.reason.startswith("2 of 2 requests failed")
     assert error in invalid.reason
-    assert invalid.cause == (Cause.ACCESS_REFUSED if "429" in error else Cause.REQUEST_FAILED)
+    is_dialect = "tokens" in error or "usage" in error
+    otherwise = Cause.SETUP if is_dialect else Cause.REQUEST_FAILED
+    assert invalid.cause == (Cause.ACCESS_REFUSED if "429" in error else otherwise)
 
 
 def test_an_early_stop_counts_when_the_user_allows_it():

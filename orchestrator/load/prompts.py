@@ -31,6 +31,7 @@ SAMPLING = {
 FIRST_WORD = "The"  # at the start of a text, other words may take several tokens
 TAG_WORDS = 4  # random words before the user's own prompt keep it out of the prefix cache
 INEXACT_SLACK = 0.1
+PROBE_TOKENS = 8
 _WORDS = np.array(WORDS, dtype=object)
 
 
@@ -53,6 +54,7 @@ class Prompter:
     workload: Workload
     method: Method
     text: TextCounts | None = None  # None: send token ids
+    left_out: frozenset[str] = frozenset()  # fields that the server refuses
 
     def requests(self, items: list[Item], round_number: int) -> list[Request]:
         fresh = self._random(round_number)
@@ -75,7 +77,13 @@ class Prompter:
         return requests
 
     def word_probe(self, words: list[str]) -> Request:
-        return Request(wire=self._wire([("user", " ".join([FIRST_WORD, *words]))], 1), output_tokens=1)
+        wire = self._wire([("user", " ".join([FIRST_WORD, *words]))], 1)
+        return Request(wire=wire, output_tokens=1, is_probe=True)
+
+    def id_probe(self) -> Request:
+        ids = self._draw(self._random("probe"), PROBE_TOKENS).tolist()
+        wire = self._wire(ids, 1, PROBE_TOKENS)
+        return Request(wire=wire, output_tokens=1, input_tokens=PROBE_TOKENS, is_probe=True)
 
     def question(self, text: str, input_tokens: int, output_tokens: int) -> Request:
         wire = self._wire([("user", text)], output_tokens, input_tokens)
@@ -123,6 +131,7 @@ class Prompter:
             wire=self._wire(prompt, item.output_len, item.input_len),
             output_tokens=item.output_len,
             may_stop_early=self.workload.extra_body.get("ignore_eos") is False,
+            has_token_ids=self.text is None,
             input_tokens=item.input_len,
             input_slack_tokens=slack,
             cacheable_tokens=cacheable + by_chance,
@@ -131,7 +140,7 @@ class Prompter:
 
     def _wire(self, prompt: list[Any], output_tokens: int, input_tokens: int | None = None) -> bytes:
         """`prompt` is token ids, or (role, text) pairs."""
-        body = {**self._common_fields, "max_tokens": output_tokens}
+        body = {"model": self.served_model, "stream": True, **self.options, "max_tokens": output_tokens}
         if input_tokens:
             body |= self.method.request_fields(input_tokens)
         if self.workload.api == "chat":
@@ -141,9 +150,11 @@ class Prompter:
         return self.target.post_bytes("/v1/completions", msgspec.json.encode(body))
 
     @cached_property
-    def _common_fields(self) -> dict[str, Any]:
-        fields = {"model": self.served_model, "stream": True, "stream_options": {"include_usage": True}}
-        return {k: v for k, v in {**fields, **SAMPLING, **self.workload.extra_body}.items() if v is not None}
+    def options(self) -> dict[str, Any]:
+        """The fields of a request that are neither its prompt nor its length."""
+        fields = {"stream_options": {"include_usage": True}, **SAMPLING, **self.workload.extra_body}
+        wanted = {name: value for name, value in fields.items() if value is not None}
+        return {name: value for name, value in wanted.items() if name not in self.left_out}
 
     def _random(self, *purpose: object) -> np.random.Generator:
         digest = hashlib.sha256(msgspec.json.encode([self.seed, self.workload, *purpose])).digest()

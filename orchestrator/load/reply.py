@@ -11,12 +11,17 @@ from orchestrator.records.failure import Cause, Failure, cause_of_status
 from orchestrator.text import one_line
 
 MAX_ERROR_CHARS = 400
+# Servers have their own finish reasons. Any other is a success if the counts are right.
+_STOPPED_BY_THE_MODEL = ("stop", "eos_token", "stop_sequence", "tool_calls")
+_CUT_OFF = ("abort", "cancelled", "content_filter", "error", "timeout")
 
 
 class Request(Struct, frozen=True, kw_only=True):
     wire: bytes
     output_tokens: int
     may_stop_early: bool = False
+    has_token_ids: bool = False
+    is_probe: bool = False  # the model may stop before its first token
     input_tokens: int | None = None  # what the server must count, where that is known
     input_slack_tokens: int = 0
     cacheable_tokens: int = 0  # what a prefix cache may rightly serve
@@ -55,6 +60,7 @@ class Usage(Struct, gc=False):
 class _Event(Struct, gc=False):
     choices: list[_Choice] | None = None
     usage: Usage | None = None
+    timings: Any = None  # llama.cpp's
     error: Any = None
     message: Any = None  # older engines send an error's fields bare
 
@@ -85,6 +91,8 @@ class Reply:
         self.first_read_lag_ns = self.worst_read_lag_ns = 0
         self.usage = Usage()
         self.finish_reason: str | None = None
+        self.finished_ns = 0
+        self.is_from_llama_cpp = False
         self.failure: Failure | None = None
         self.hung_up = False  # a failure, unless the stream had finished: a body may end with its connection
         self.texts: list[str] | None = [] if request.keep_text else None
@@ -100,45 +108,83 @@ class Reply:
             if data == b"[DONE]" or not data:
                 continue
             event = _decode(data)
-            if event.usage:
-                self.usage = event.usage
             if event.error or event.message:
-                self.fail(Cause.REQUEST_FAILED, f"error in the stream: {data.decode(errors='replace')}")
+                reason = f"error in the stream: {data.decode(errors='replace')}"
+                self.fail(Cause.REQUEST_FAILED, reason, self.status)
             elif event.choices:
                 choice = event.choices[0]
                 if choice.finish_reason:
                     self.finish_reason = choice.finish_reason
-                text = choice.text
+                    self.finished_ns = self.finished_ns or at_ns
+                text: Any = choice.text
                 delta = choice.delta
                 if delta:
-                    content = (
-                        _text_of_part(delta.content) if isinstance(delta.content, list) else delta.content
-                    )
-                    text = delta.reasoning_content or delta.reasoning or delta.tool_calls or content
+                    text = delta.reasoning_content or delta.reasoning or delta.tool_calls or delta.content
+                    if type(text) is list and not delta.tool_calls:
+                        text = _text_of_part(text)
                     if delta.role and not text:
-                        continue
+                        text = None
                 if text is not None:
                     if not text:
                         self.blank_events.append(len(self.events_ns))
                     elif self.texts is not None:
                         self.texts.append(str(text))
                     self.events_ns.append(at_ns)
+            if event.usage:
+                if self.finish_reason:
+                    self._add_usage(event.usage, event.timings)
+                else:
+                    self.usage = event.usage  # some servers send a running count with every token
 
-    def fail(self, cause: Cause, reason: str) -> None:
-        self.failure = self.failure or Failure(cause, one_line(reason, MAX_ERROR_CHARS))
+    def _add_usage(self, told: Usage, timings: object) -> None:
+        """The last usage may come in parts, or again as zeros. A count that was told stands."""
+        usage = self.usage
+        usage.prompt_tokens = told.prompt_tokens or usage.prompt_tokens
+        usage.completion_tokens = told.completion_tokens or usage.completion_tokens
+        details = told.prompt_tokens_details
+        if isinstance(timings, dict) and "predicted_n" in timings:
+            self.is_from_llama_cpp = True
+            details = details or _PromptDetails(timings.get("cache_n"))
+        if details and (details.cached_tokens or not usage.prompt_tokens_details):
+            usage.prompt_tokens_details = details
+
+    def fail(self, cause: Cause, reason: str, http_status: int | None = None) -> None:
+        self.failure = self.failure or Failure(cause, one_line(reason, MAX_ERROR_CHARS), http_status)
 
     def token_times_ns(self, blanks_are_tokens: bool) -> "array[int]":
+        times_ns = self._times_of_token_events_ns(blanks_are_tokens)
+        if self._ended_with_unseen_tokens(times_ns):
+            return times_ns + array("q", [self.finished_ns])
+        return times_ns
+
+    def _times_of_token_events_ns(self, blanks_are_tokens: bool) -> "array[int]":
         """A token that is half a character has no text yet, but some servers send empty events as filler.
 
         vLLM and SGLang never do. For other servers the blanks count only if the server's token count
-        needs every one of them.
+        needs every one of them, or every one but that which closes the stream.
         """
         count = self.usage.completion_tokens or 0
         events = len(self.events_ns)
         if not self.blank_events or events == count or (blanks_are_tokens and events < count):
             return self.events_ns
+        closes_with_a_blank = self.blank_events[-1] == events - 1 and self.events_ns[-1] == self.finished_ns
+        if closes_with_a_blank and events - 1 == count:
+            return self.events_ns[:-1]
         blanks = set(self.blank_events)
         return array("q", (at_ns for position, at_ns in enumerate(self.events_ns) if position not in blanks))
+
+    def _ended_with_unseen_tokens(self, times_ns: "array[int]") -> bool:
+        """llama.cpp sends no event for half a character, and LiteLLM none for any token without text.
+
+        With fewer events than tokens, a finish that is late enough for more tokens is taken as the last.
+        """
+        count = self.usage.completion_tokens or 0
+        if len(times_ns) >= count or not self.finished_ns:
+            return False
+        if not times_ns:
+            return count == 1  # of several, nothing tells when the first came
+        token_ns = (self.finished_ns - self.sent_ns) / count
+        return self.finished_ns - times_ns[-1] > token_ns / 2
 
     def progress_ns(self, blanks_are_tokens: bool) -> int:
         """When its last token came. Empty events that may be filler, or outnumber its tokens, are none."""
@@ -154,23 +200,53 @@ class Reply:
         if self.status != 200:
             reason = f"HTTP {self.status}: {self._error_body.decode(errors='replace')}"
             return Failure(cause_of_status(self.status), one_line(reason, MAX_ERROR_CHARS), self.status)
-        if self.failure:
-            return self.failure
-        flaw = self._flaw_of_stream()
-        return Failure(Cause.REQUEST_FAILED, flaw) if flaw else None
+        return self.failure or self._flaw_of_stream() or self._flaw_of_counts()
 
-    def _flaw_of_stream(self) -> str | None:
-        request = self.request
-        input_tokens, output_tokens = self.usage.prompt_tokens, self.usage.completion_tokens
+    def _flaw_of_stream(self) -> Failure | None:
+        if self.finish_reason and self.finish_reason not in _CUT_OFF:
+            return None
+        if self._framer.holds_plain_json and not self.events_ns:
+            return Failure(Cause.SETUP, "the server answers in one piece, and must stream to be measured")
         if self.hung_up and not self.finish_reason:
-            return "connection lost: the server closed it"
-        if self.finish_reason not in ("length", "stop"):
-            return f"the stream ended with finish reason {self.finish_reason or 'missing'}"
-        if output_tokens is None or input_tokens is None:
-            return "the server sent no usage, so tokens cannot be counted"
-        stopped_early = self.finish_reason == "stop" and 0 < output_tokens < request.output_tokens
-        if output_tokens != request.output_tokens and not (stopped_early and request.may_stop_early):
-            return f"{output_tokens} output tokens instead of {request.output_tokens}"
+            return Failure(Cause.REQUEST_FAILED, "connection lost: the server closed it")
+        reason = f"the stream ended with finish reason {self.finish_reason or 'missing'}"
+        return Failure(Cause.REQUEST_FAILED, reason)
+
+    def _flaw_of_counts(self) -> Failure | None:
+        """A server that finishes properly with other counts has its own dialect. It has not failed."""
+        request = self.request
+        input_tokens = self.usage.prompt_tokens
+        output_tokens = self.usage.completion_tokens or 0
+        has_stopped = self.finish_reason in _STOPPED_BY_THE_MODEL
+        text_events = len(self.events_ns) - len(self.blank_events)
+        is_empty = has_stopped and not text_events
+        if not input_tokens or not (output_tokens or is_empty):
+            if self.hung_up:
+                return Failure(Cause.REQUEST_FAILED, "connection lost: the server closed it")
+            return Failure(Cause.SETUP, "the server sent no usage, or zeros, so tokens cannot be counted")
         if request.input_tokens and abs(input_tokens - request.input_tokens) > request.input_slack_tokens:
-            return f"the server counted {input_tokens} prompt tokens instead of {request.input_tokens}"
-        return None
+            return Failure(
+                Cause.SETUP,
+                f"the server counted {input_tokens} prompt tokens instead of {request.input_tokens}; "
+                "raise its context length if it cuts prompts, or try workload.text_prompts=true",
+            )
+        if output_tokens == request.output_tokens:
+            return None
+        miscount = f"{output_tokens} output tokens instead of {request.output_tokens}"
+        if output_tokens > request.output_tokens or (text_events > output_tokens and not has_stopped):
+            return Failure(
+                Cause.SETUP,
+                f"{miscount}: the server ignores max_tokens, or a proxy counts with its own tokenizer; "
+                "try the other workload.api",
+            )
+        if not has_stopped:
+            return Failure(Cause.REQUEST_FAILED, f"{miscount}; the server's context may be too short")
+        if request.is_probe or (request.may_stop_early and output_tokens):
+            return None
+        if request.may_stop_early:
+            return Failure(Cause.SETUP, "the model stopped before its first token; try workload.prompts")
+        return Failure(
+            Cause.SETUP,
+            f"{miscount}: the server stopped early, as one does that lacks ignore_eos; "
+            "lower workload.output_len, or accept shorter replies with workload.extra_body.ignore_eos=false",
+        )

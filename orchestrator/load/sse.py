@@ -12,6 +12,11 @@ class EventFramer:
         self._pending = b""
         self._after_cr = False
 
+    @property
+    def holds_plain_json(self) -> bool:
+        """As when a server ignores `stream`."""
+        return self._pending.lstrip().startswith(b"{")
+
     def feed(self, received: bytes) -> list[bytes]:
         """The data of each event that `received` completes."""
         if self._after_cr or 13 in received:  # CR and CRLF also end a line

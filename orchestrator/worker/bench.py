@@ -8,17 +8,17 @@ import msgspec
 
 from orchestrator.load.client import run_round
 from orchestrator.load.prompts import Prompter, TextCounts
-from orchestrator.load.reply import Request
+from orchestrator.load.reply import Reply, Request
 from orchestrator.load.table import SentRound, tabulate
 from orchestrator.load.target import Target
 from orchestrator.load.words import WORDS
-from orchestrator.records.config import Config, Workload
+from orchestrator.records.config import Config
 from orchestrator.records.failure import Cause, Failure
-from orchestrator.records.plan import Cell, Item
+from orchestrator.records.plan import Cell
+from orchestrator.worker.dialect import Dialect, DialectFinder, needs_text, with_advice_on_token_ids
 from orchestrator.worker.sampler import Sampler
 
-PROBE_TOKENS, PROBE_WORDS = 8, 32
-_REFUSALS_OF_TOKEN_IDS = (400, 422, 500)
+PROBE_WORDS = 32
 
 
 class ProbeError(Exception):
@@ -44,7 +44,7 @@ class Bench:
     seed: str
     repeat: int
     sampler: Sampler
-    _takes_token_ids: bool | None = None
+    _dialects: dict[bytes, Dialect] = field(default_factory=dict)
     _text_counts: dict[bytes, TextCounts] = field(default_factory=dict)
 
     def send(
@@ -55,7 +55,10 @@ class Bench:
         finished = run_round(
             self.target, requests, concurrency, self.config.timeouts, limit_s, blanks_are_tokens
         )
-        return tabulate(finished, self.repeat, number, blanks_are_tokens)
+        sent = tabulate(finished, self.repeat, number, blanks_are_tokens)
+        if self.sampler.engine.installable or not requests[0].has_token_ids:
+            return sent
+        return SentRound(sent.requests, [with_advice_on_token_ids(failure) for failure in sent.failures])
 
     def answers_to(self, questions: Sequence[Request], deadline_s: float) -> list[str]:
         """One at a time, since what else is in a batch can flip a greedy token."""
@@ -66,28 +69,20 @@ class Bench:
         return ["".join(reply.texts or ()) for reply in replies]
 
     def probe(self, cell: Cell, deadline_s: float) -> None:
-        """Generates one token, and so learns whether the server takes token ids."""
-        workload = msgspec.structs.replace(cell.workload, prefix_ratio=0)
-        prompter = replace(self._prompter(cell), workload=workload)
-        if not _needs_text(workload):
-            try:
-                (request,) = prompter.requests([Item(input_len=PROBE_TOKENS, output_len=1)], round_number=-1)
-                self._prompt_tokens(request, deadline_s)
-                self._takes_token_ids = True
-                return
-            except ProbeError as error:
-                if error.failure.http_status not in _REFUSALS_OF_TOKEN_IDS:
-                    raise
-                self._takes_token_ids = False
-        self._prompt_tokens(prompter.word_probe([]), deadline_s)
+        """Generates one token. The first time, it learns the server's dialect."""
+        dialect = self._dialects.get(_kind_of_request(cell))
+        if dialect is None:
+            self._dialect(cell, deadline_s)
+            return
+        prompter = self._prompter(cell, dialect)
+        request = prompter.id_probe() if dialect.takes_token_ids else prompter.word_probe([])
+        self._prompt_tokens(request, deadline_s)
 
     def prompter(self, cell: Cell, deadline_s: float) -> Prompter:
         workload = cell.workload
-        if not _needs_text(workload):
-            if self._takes_token_ids is None:
-                self.probe(cell, deadline_s)
-            if self._takes_token_ids:
-                return self._prompter(cell)
+        dialect = self._dialect(cell, deadline_s)
+        if dialect.takes_token_ids:
+            return self._prompter(cell, dialect)
         prompter = self.text_prompter(cell, deadline_s)
         if (
             workload.input_len
@@ -97,7 +92,8 @@ class Bench:
         return prompter
 
     def text_prompter(self, cell: Cell, deadline_s: float) -> Prompter:
-        workload, prompter = cell.workload, self._prompter(cell)
+        workload = cell.workload
+        prompter = self._prompter(cell, self._dialect(cell, deadline_s))
         key = msgspec.json.encode([workload.api, workload.extra_body])  # either may change the template
         if key not in self._text_counts:
             # Every word, in parts that fit the shortest context.
@@ -108,16 +104,46 @@ class Bench:
             self._text_counts[key] = TextCounts(bare, sum(count - bare for count in others) / len(WORDS))
         return replace(prompter, text=self._text_counts[key])
 
-    def _prompter(self, cell: Cell) -> Prompter:
+    def dialect_note(self, cell: Cell) -> str | None:
+        """Of a cell that has been probed."""
+        refused = sorted(self._dialects[_kind_of_request(cell)].refused_fields)
+        return f"sent without {', '.join(refused)}, which the server refuses" if refused else None
+
+    def _dialect(self, cell: Cell, deadline_s: float) -> Dialect:
+        kind = _kind_of_request(cell)
+        if kind not in self._dialects:
+            finder = DialectFinder(lambda request: self._ask(request, deadline_s))
+            prompter = self._prompter(cell, Dialect())
+            is_ours = self.sampler.engine.installable
+            found = finder.prompt_format(prompter) if is_ours else finder.whole_dialect(prompter)
+            if isinstance(found, Failure):
+                raise ProbeError(found.reason, found.cause, found.http_status)
+            self._dialects[kind] = found
+        return self._dialects[kind]
+
+    def _prompter(self, cell: Cell, dialect: Dialect) -> Prompter:
         return Prompter(
-            self.target, self.served_model, self.vocab_size, self.seed, cell.workload, cell.method
+            self.target,
+            self.served_model,
+            self.vocab_size,
+            self.seed,
+            cell.workload,
+            cell.method,
+            left_out=dialect.refused_fields,
         )
 
+    def _ask(self, request: Request, deadline_s: float) -> Reply:
+        limit_s = deadline_s - time.monotonic()
+        blanks_are_tokens = self.sampler.engine.installable
+        finished = run_round(self.target, [request], None, self.config.timeouts, limit_s, blanks_are_tokens)
+        return finished.replies[0]
+
     def _prompt_tokens(self, request: Request, deadline_s: float) -> int:
-        sent = self.send([request], None, -1, deadline_s)
-        require_success(sent.failures)
-        return int(sent.requests["input_tokens"][0].as_py())
+        reply = self._ask(request, deadline_s)
+        require_success([reply.problem()])
+        return reply.usage.prompt_tokens or 0
 
 
-def _needs_text(workload: Workload) -> bool:
-    return workload.api == "chat" or workload.text_prompts or bool(workload.prompts)
+def _kind_of_request(cell: Cell) -> bytes:
+    workload = cell.workload
+    return msgspec.json.encode([workload.api, workload.extra_body, needs_text(workload)])

@@ -196,7 +196,8 @@ class LaunchRun:
             figures = launch_figures(replace(measurement, facts=self.facts), requests)
             if self.started_cold or self._first_on_node:
                 figures.pop(STARTUP.name, None)
-            measurement = replace(measurement, figures=figures)
+            note = "; ".join(filter(None, [measurement.note, bench.dialect_note(cell)]))
+            measurement = replace(measurement, figures=figures, note=note or None)
             if self.launch.repeat == 0:
                 measurement, failures = yield from self._check_quality(measurement, cell, server, bench)
 

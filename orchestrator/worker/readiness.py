@@ -54,7 +54,7 @@ def wait_until_generating(server: Server, bench: Bench, cells: Sequence[Cell], d
             return untried[-1]
         except ProbeError as error:
             failure = error.failure
-            refused = failure.http_status in range(400, 500)
+            refused = failure.http_status in range(400, 500) or failure.cause == Cause.SETUP
             is_starting = failure.http_status == 503 or failure.cause == Cause.UNREACHABLE
             if server.process and is_starting:
                 _pause_before_retry(server, deadline_s, str(error))
@@ -62,7 +62,8 @@ def wait_until_generating(server: Server, bench: Bench, cells: Sequence[Cell], d
                 untried.pop()
             else:
                 server.check_alive(0 if refused else DYING_S)
-                raise LaunchError(f"the server does not generate: {error}", failure.cause) from None
+                verdict = "cannot be measured" if failure.cause == Cause.SETUP else "does not generate"
+                raise LaunchError(f"the server {verdict}: {error}", failure.cause) from None
 
 
 def still_generates(server: Server, bench: Bench, cell: Cell, log_from_byte: int) -> bool:
