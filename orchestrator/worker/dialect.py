@@ -14,7 +14,7 @@ from orchestrator.records.failure import Cause, Failure
 _REFUSALS = (200, 400, 422, 500)  # TGI refuses with an error inside a stream, and LiteLLM with a 500
 _NO_SUCH_ROUTE_OR_MODEL = (404, 405, 501)
 # Leaving out one of these asks for the same work, or else the counts of each reply show that it did not.
-_DISPENSABLE = {
+_DISPENSABLE: dict[str, list[object]] = {
     "top_p": [1],
     "frequency_penalty": [0],
     "presence_penalty": [0],
