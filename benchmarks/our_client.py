@@ -29,9 +29,7 @@ def main(url: str, served_model: str, result: str, *overrides: str) -> None:
     (cell,) = plan_of(config, Catalog(), Hardware(has_gpu=False)).cells
     target, vocab_size = Target(url), cell.setup.model.config["vocab_size"]
     sampler = Sampler(target, engine_for("endpoint"), Gpus(""))
-    bench = Bench(
-        config, target, served_model, vocab_size, str(config.seed), 0, sampler, _takes_token_ids=True
-    )
+    bench = Bench(config, target, served_model, vocab_size, str(config.seed), 0, sampler)
     if config.rounds != "auto":
         Path(result).write_text(json.dumps({"pause_s": longest_pause_s(CellRun(bench, cell))}))
         return

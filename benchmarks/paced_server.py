@@ -129,8 +129,8 @@ class Server:
                 peer.first_ns = now_ns
             if peer.sent < peer.tokens:
                 heapq.heappush(self.due, (due_ns + self.tpot_ns, order, peer))
-            else:
-                tpot_ns = (now_ns - peer.first_ns) / max(1, peer.tokens - 1)
+            elif peer.tokens > 1:  # a probe asks for one token, and is not timed
+                tpot_ns = (now_ns - peer.first_ns) / (peer.tokens - 1)
                 self.finished_ms.append(((peer.first_ns - peer.arrived_ns) / 1e6, tpot_ns / 1e6))
 
 

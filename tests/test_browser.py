@@ -66,7 +66,7 @@ def test_the_mlflow_ui_shows_the_summary_the_cells_the_curves_and_the_report(pag
         page.goto(ui.stdout.readline().strip())
         page.locator(".ag-row button").first.click()  # shows the latest sweep's cells
         expect(page.locator(".ag-row", has_text=str(cell.output_throughput)[:6])).to_contain_text("384")
-        page.get_by_role("link", name=f"long_context {tracker.find_sweep('latest')['id']}").first.click()
+        page.get_by_role("link", name=f"long_context {tracker.find_sweep('latest').id}").first.click()
         expect(page.get_by_text("6 of 6 cells were measured")).to_be_visible()
         page.get_by_role("tab", name="Model metrics").click()
         expect(page.get_by_text("by_input_len/output_throughput").first).to_be_visible()

@@ -126,6 +126,7 @@ def test_a_transmla_checkpoint_is_paired_with_its_source_and_gets_its_import(pro
 
 
 @pytest.mark.network
+@pytest.mark.long
 def test_an_lm_eval_task_runs_against_the_live_launch(tmp_path):
     uv("venv", "--python", sys.executable, tmp_path / "env")
     uv("pip", "install", "--python", tmp_path / "env", f"{ROOT}[eval]")

@@ -59,7 +59,7 @@ SAID_BY_ENGINE_VERBS = {
 }
 ON_THE_FAKE_ENGINE = shlex.split(
     "backend=vllm compression=1 grid.input_len=32 grid.output_len=4 grid.concurrency=2 dummy_weights=true "
-    "rounds=1 launches=1 ray.gpus=1 cache_dir=cache"
+    "rounds=1 launches=1 ray.gpus=1 cache_dir=cache output_dir=runs"
 )
 
 
@@ -88,8 +88,10 @@ def users_folder(tmp_path, sample_runs, quick_cli):
 )
 def test_a_command_of_the_manual_that_starts_no_engine_gives_its_output(command, users_folder, quick_cli):
     verb, *words = shlex.split(command)
-    for backend in (word for word in words if verb == "compare" and "@" in word):
-        quick_cli("import", "old_results", "--backend", backend)
+    if verb == "compare":
+        backends = [word for word in words if "@" in word] or ["vllm@0.25.1", "vllm@0.26.0"]
+        for backend in backends:
+            quick_cli("import", "old_results", "--backend", backend)
     said = quick_cli(verb, *words)
     assert re.search(SAID_BY_QUICK_VERBS[verb], said.out or said.err, re.MULTILINE), said
     if verb == "report":

@@ -100,7 +100,7 @@ def test_each_failure_has_its_cause(rows):
         "crashes_once": None,
         "port_taken": None,
         "hangs": "timed_out",
-        "short": "request_failed",
+        "short": "setup",
         "cached": "prefix_cache_hit",
         "wide": None,
         "endpoint": None,

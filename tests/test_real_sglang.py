@@ -13,6 +13,7 @@ def test_on_real_sglang_fp8_holds_twice_the_tokens(project):
     assert (fp8["attention_backend"], fp8["backend_version"]) == ("torch_native", "0.5.16")
 
 
+@pytest.mark.long
 def test_on_real_sglang_a_dummy_qwen2_and_its_mla_twin_serve_text_and_chat_at_exact_lengths(project):
     del project.env["ORCHESTRATOR_CACHE_DIR"]
     grid = ["backend=sglang", "compression=[1,mla:512]", "grid.input_len=64", "grid.output_len=8"]

@@ -21,7 +21,8 @@ SWEEPS = ("mla_vs_gqa", "engine_variants", "version_regression")  # mla_vs_gqa_o
 SCRIPT = Path(__file__).parent / "load_without_gpu.py"
 
 
-@pytest.mark.parametrize("version", ["0.8.4", pytest.param("0.8.5.post1", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("version", ["0.8.4", "0.8.5.post1"])
 def test_it_installs_takes_our_arguments_and_loads_each_models_code_and_tokenizer(version):
     plans = [plan_for([f"+sweep={name}", "dummy_weights=true"], Catalog(), Hardware(True)) for name in SWEEPS]
     config = replace(

@@ -47,7 +47,7 @@ def connections_dropped(cell: Subject) -> Finding:
     return (
         f"the server closed the connection under {counted(cell.result.resent_requests, 'request')} "
         "without an answer; each was sent again, and is timed from its first attempt",
-        "a longer keep-alive time on the server or its proxy",
+        "a longer keep-alive time on the server or its proxy, or `Connection: close` where it keeps none",
     )
 
 

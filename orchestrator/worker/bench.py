@@ -112,7 +112,7 @@ class Bench:
     def _dialect(self, cell: Cell, deadline_s: float) -> Dialect:
         kind = _kind_of_request(cell)
         if kind not in self._dialects:
-            finder = DialectFinder(lambda request: self._ask(request, deadline_s))
+            finder = DialectFinder(lambda request: self._reply_to(request, deadline_s))
             prompter = self._prompter(cell, Dialect())
             is_ours = self.sampler.engine.installable
             found = finder.prompt_format(prompter) if is_ours else finder.whole_dialect(prompter)
@@ -132,14 +132,14 @@ class Bench:
             left_out=dialect.refused_fields,
         )
 
-    def _ask(self, request: Request, deadline_s: float) -> Reply:
+    def _reply_to(self, request: Request, deadline_s: float) -> Reply:
         limit_s = deadline_s - time.monotonic()
         blanks_are_tokens = self.sampler.engine.installable
         finished = run_round(self.target, [request], None, self.config.timeouts, limit_s, blanks_are_tokens)
         return finished.replies[0]
 
     def _prompt_tokens(self, request: Request, deadline_s: float) -> int:
-        reply = self._ask(request, deadline_s)
+        reply = self._reply_to(request, deadline_s)
         require_success([reply.problem()])
         return reply.usage.prompt_tokens or 0
 

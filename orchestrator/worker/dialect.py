@@ -35,19 +35,19 @@ def needs_text(workload: Workload) -> bool:
 
 @dataclass(frozen=True)
 class DialectFinder:
-    ask: Callable[[Request], Reply]
+    reply_to: Callable[[Request], Reply]
 
     def prompt_format(self, prompter: Prompter) -> Dialect | Failure:
         """Ids that are refused or miscounted, as when a BOS token is added, give way to text."""
         if not needs_text(prompter.workload):
-            reply = self.ask(prompter.id_probe())
+            reply = self.reply_to(prompter.id_probe())
             failure = reply.problem()
             if failure and not (_is_refusal(failure) or failure.cause == Cause.SETUP):
                 return failure
             # Random ids can make a model write bytes that are no UTF-8, and llama.cpp fails such a request.
             if not failure and not reply.is_from_llama_cpp:
                 return Dialect(takes_token_ids=True, refused_fields=prompter.left_out)
-        return self.ask(prompter.word_probe([])).problem() or Dialect(refused_fields=prompter.left_out)
+        return self.reply_to(prompter.word_probe([])).problem() or Dialect(refused_fields=prompter.left_out)
 
     def whole_dialect(self, prompter: Prompter) -> Dialect | Failure:
         """Of a server that we know nothing about. A failure names the key that helps."""
@@ -83,7 +83,7 @@ class DialectFinder:
         return self.prompt_format(replace(prompter, left_out=frozenset(refused)))
 
     def _refuses(self, prompter: Prompter) -> bool:
-        failure = self.ask(prompter.word_probe([])).problem()
+        failure = self.reply_to(prompter.word_probe([])).problem()
         return failure is not None and _is_refusal(failure)
 
 

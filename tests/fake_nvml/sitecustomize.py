@@ -32,7 +32,7 @@ pynvml.nvmlInit = init
 pynvml.nvmlDeviceGetHandleByUUID = pynvml.nvmlDeviceGetUUID = str
 pynvml.nvmlDeviceGetName = lambda uuid: reading(uuid, "name")
 pynvml.nvmlDeviceGetCudaComputeCapability = lambda uuid: reading(uuid, "capability")
-pynvml.nvmlDeviceGetMemoryInfo = lambda uuid: SimpleNamespace(total=reading(uuid, "gib") * 2**30, used=0)
+pynvml.nvmlDeviceGetMemoryInfo = lambda uuid: SimpleNamespace(total=int(reading(uuid, "gib") * 2**30), used=0)
 pynvml.nvmlSystemGetDriverVersion = lambda: reading(min(cards()), "driver")
 pynvml.nvmlSystemGetCudaDriverVersion = lambda: reading(min(cards()), "cuda")
 pynvml.nvmlDeviceGetComputeRunningProcesses = lambda uuid: [
