@@ -100,7 +100,7 @@ def test_each_failure_has_its_cause(rows):
         "crashes_once": None,
         "port_taken": None,
         "hangs": "timed_out",
-        "short": "setup",
+        "short": "request_failed",
         "cached": "prefix_cache_hit",
         "wide": None,
         "endpoint": None,

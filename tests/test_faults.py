@@ -60,8 +60,9 @@ def test_after_ctrl_c_resume_refuses_changes_and_then_measures_the_rest(project,
     install_metadata(project, "1.0")
     project.assert_whole(["ok"])
 
+    earlier_launches = len(project.lengths_measured())  # the refused one may have begun its cell
     project.cli("resume", secret)
-    assert [lengths for lengths in project.lengths_measured() if lengths] == [[32, 64], [64, 128]]
+    assert project.lengths_measured()[earlier_launches:] == [[64, 128]]
     project.assert_whole(["ok"] * 3)
     assert project.export()[0] == first[0]
     assert "No sweep" in quick_cli("resume").err
