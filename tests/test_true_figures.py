@@ -7,7 +7,7 @@ import pytest
 from figures import cells_of, policy_with
 from helpers import running_engine
 from msgspec.structs import replace
-from scripted import HEAD, scripted, send, token
+from scripted import END, HEAD, scripted, send, token, usage
 
 from orchestrator.analysis.buffering import buffered_share
 from orchestrator.analysis.findings import annotate
@@ -135,7 +135,8 @@ def test_a_request_that_was_dropped_and_sent_again_keeps_its_clock_and_is_counte
 
 @pytest.mark.parametrize("blanks_are_tokens", [False, True])
 def test_empty_events_do_not_keep_a_stalled_stream_alive(blanks_are_tokens):
-    with scripted(HEAD, *[token(""), 0.05] * 100) as target:
+    late_reply = token() + token(finish="length") + usage(2) + END
+    with scripted(HEAD, *[token(""), 0.05] * 60, late_reply) as target:
         (row,) = send(target, timeouts={"stall_s": 0.3}, blanks=blanks_are_tokens).to_pylist()
     assert "timeouts.stall_s" in row["error"]
 
