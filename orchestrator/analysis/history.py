@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from statistics import geometric_mean
-from typing import Literal
 
 from msgspec import Struct
 
@@ -14,45 +13,8 @@ from orchestrator.analysis.judge import judge_failure
 from orchestrator.analysis.policy import Policy
 from orchestrator.analysis.statistics import pooled_noise_pct
 from orchestrator.records.result import BACKEND, CellResult
+from orchestrator.records.series import Change, Run, Series
 from orchestrator.records.sweep import Sweep
-from orchestrator.records.verdict import Verdict
-
-
-class Run(Struct, frozen=True):
-    """One cell in one sweep."""
-
-    sweep: Sweep
-    result: CellResult
-    is_accepted: bool  # its sweep is the baseline of its name, or came before that
-
-
-class Change(Struct, frozen=True, kw_only=True):
-    kind: Literal["step", "drift"]
-    first: Run
-    last: Run
-    change_pct: float
-    verdict: Verdict
-    is_accepted: bool
-
-
-class Series(Struct, frozen=True, kw_only=True):
-    metric: str
-    runs: list[Run]  # oldest first
-    values: list[float]  # one for each run: the geometric mean of its launches
-    changes: list[Change]
-    has_regressed: bool  # since the baseline, all changes taken together
-    failure: Run | None  # since the baseline, through the engine, with no success after it
-
-    @property
-    def newest(self) -> Run:
-        return self.runs[-1]
-
-    @property
-    def failure_text(self) -> str | None:
-        if not self.failure:
-            return None
-        result = self.failure.result
-        return f"{self.failure.sweep.id}: {result.reason or result.note}"
 
 
 class _Track(Struct):

@@ -1,9 +1,9 @@
 """Show each cell across sweeps, with its steps and drifts. Exits 3 if one stands worse than accepted."""
 
-from orchestrator.analysis.history import Series
 from orchestrator.analysis.policy import policy_for
 from orchestrator.cli.arguments import Parser
 from orchestrator.errors import EXIT_REGRESSION
+from orchestrator.records.series import Series
 from orchestrator.report.formats import series_axes, series_rows
 from orchestrator.report.verdicts import metric_title
 from orchestrator.store.location import existing_store

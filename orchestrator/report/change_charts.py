@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from orchestrator.analysis.history import Series
 from orchestrator.analysis.naming import short_names
 from orchestrator.records.result import FIELDS, OUTPUT_THROUGHPUT
+from orchestrator.records.series import Series
 from orchestrator.report.contents import Contents
 from orchestrator.report.drawing import BLUE, GREEN, GREY, RED, Chart, add_legend, panels, plain, room_for
 from orchestrator.report.verdicts import VerdictLine, worst_first

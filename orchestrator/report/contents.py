@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from orchestrator.analysis.history import Series, histories
+from orchestrator.analysis.history import histories
 from orchestrator.analysis.identity import AXES
 from orchestrator.analysis.judge import compare
 from orchestrator.analysis.pairing import pair_up
@@ -15,6 +15,7 @@ from orchestrator.errors import UsageError, unknown
 from orchestrator.records.config import Config, Price
 from orchestrator.records.field import Field
 from orchestrator.records.result import BACKEND, FIELDS, CellResult
+from orchestrator.records.series import Series
 from orchestrator.records.sweep import SetupDescription, Sweep, SweepResults
 from orchestrator.records.verdict import Compared
 from orchestrator.redaction import redacted

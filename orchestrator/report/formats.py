@@ -6,7 +6,6 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from orchestrator.analysis.history import Change, Run, Series
 from orchestrator.analysis.identity import BASIC_AXES
 from orchestrator.analysis.naming import further_axes
 from orchestrator.records.field import Field
@@ -20,6 +19,7 @@ from orchestrator.records.result import (
     fields_of,
     fields_with_a_value,
 )
+from orchestrator.records.series import Change, Run, Series
 from orchestrator.records.sweep import Sweep
 from orchestrator.report.verdicts import VerdictLine
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from orchestrator.analysis.history import Series, histories
+from orchestrator.analysis.history import histories
 from orchestrator.analysis.judge import compare
 from orchestrator.analysis.pairing import pair_up
 from orchestrator.analysis.policy import Policy, own_policy, policy_for
@@ -17,6 +17,7 @@ from orchestrator.config.compose import typed_compare_keys
 from orchestrator.errors import UsageError, unknown
 from orchestrator.records.config import Compare
 from orchestrator.records.result import CellResult
+from orchestrator.records.series import Series
 from orchestrator.records.sweep import SetupDescription, Sweep, SweepResults
 from orchestrator.records.verdict import Compared
 from orchestrator.store.foreign import read_results
