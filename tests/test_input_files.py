@@ -115,3 +115,10 @@ def test_a_bad_file_is_named_with_its_line_before_anything_starts(
     (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
     assert message in quick_cli("model=smollm2-135m", "backend=sglang", f"workload.{key}={name}", code=2).err
     assert not (tmp_path / "runs").exists()
+
+
+@pytest.mark.parametrize("label", ["Total", "SUM:"])
+def test_a_spreadsheets_row_of_totals_is_no_prompt(label, tmp_path, quick_cli):
+    (tmp_path / "a.csv").write_text(f"{PROMPTS}{label},11\n")
+    said = quick_cli("plan", "model=smollm2-135m", "backend=vllm", "workload.prompts=a.csv", code=2)
+    assert "line 5: this looks like a row of totals" in said.err

@@ -23,6 +23,7 @@ DEFAULT_MOST_PROMPTS = 1000
 USUAL_BYTES_PER_TOKEN, MOST_BYTES_PER_TOKEN = 4, 8
 _PROMPT = ("prompt", "text")
 _OUTPUT_LEN = ("output_len", "output_length", "output_tokens", "max_tokens")
+_LABELS_OF_TOTALS = ("total", "totals", "grand total", "subtotal", "sum")
 _ROLES = {
     "human": "user",
     "gpt": "assistant",
@@ -50,7 +51,12 @@ def _records(path: Path) -> Iterator[FileRecord]:
     if path.suffix.lower() in JSON_SUFFIXES:
         yield from json_records(path)
     elif path.suffix.lower() in CSV_SUFFIXES:
-        yield from csv_records(path, [_PROMPT])
+        for record in csv_records(path, [_PROMPT]):
+            if str(record.get(_PROMPT)).strip(" :").lower() in _LABELS_OF_TOTALS:
+                raise record.error(
+                    "this looks like a row of totals; delete it, or give such a prompt as JSON"
+                )
+            yield record
     else:
         with open_text(path) as file:
             yield from (
