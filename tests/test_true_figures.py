@@ -150,3 +150,9 @@ def test_an_endpoint_gets_new_prompts_when_a_sweep_is_resumed(project):
         project.cli("resume", "latest")
     prompts = [json.dumps(body["prompt"]) for body in endpoint.bodies]
     assert len(set(prompts)) == len(prompts) > 24
+
+
+def test_a_files_prompts_are_measured_as_a_whole_round(plan, tmp_path):
+    (tmp_path / "p.txt").write_text("Why?\nHow?\nWhen?\n")
+    (row,) = plan("model=qwen2.5-7b", "backend=vllm", "workload={prompts:p.txt,concurrency:2}")
+    assert (row["requests"], row["steady_state"]) == (3, False)

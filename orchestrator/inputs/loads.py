@@ -46,7 +46,9 @@ def expand_loads(config: Config, axes: dict[str, list[Any]]) -> list[tuple[dict[
     for values in product(*axes.values()):
         workload = checked(base | dict(zip(axes, values, strict=True)), Workload, "grid.")
         _refuse_contradictions(workload)
-        is_steady = workload.requests is None if workload.steady_state == "auto" else workload.steady_state
+        # A file's long replies outlive the last wave, and would end on a server that is draining.
+        suits_waves = workload.requests is None and not (workload.prompts or workload.trace)
+        is_steady = suits_waves if workload.steady_state == "auto" else workload.steady_state
         point = {axis: getattr(workload, axis) for axis in axes if axis != "input_len"}
         file = workload.trace or workload.prompts
         if file:

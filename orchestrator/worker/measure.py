@@ -146,6 +146,8 @@ class CellRun:
         cached_tokens = _cached_tokens(counted)
         invalid = why_invalid(requests, self.failures, cached_tokens)
         queued = _increase(counted, lambda read: read.queued_total)
+        if self._workload.wave_requests:
+            queued = None  # the engine's counter includes the opening burst, which TTFT leaves out
         queue_s = _increase(counted, lambda read: read.queue_s_total) or 0
         preemptions = _increase(counted, lambda read: read.preemptions_total)
         measuring_s = sum(sent.taken_s for sent in counted) + self._search_s
