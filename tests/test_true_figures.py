@@ -27,13 +27,14 @@ from orchestrator.worker.measure import CellRun
 from orchestrator.worker.sampler import Sampler
 
 
-def measure(flags, *overrides, before_round=lambda name, args: None):
+def measure(flags, *overrides, before_round=lambda name, args: None, kind="endpoint"):
     """The cell's result, and all its requests. `before_round` may change the server's settings."""
     overrides = ["model=smollm2-135m", "backend=vllm", "workload={input_len:128,output_len:16}", *overrides]
     (cell,) = cells_of(*overrides)
-    with running_engine("--no-metrics", *flags) as engine:
+    flags = ["--no-metrics", *flags] if kind == "endpoint" else flags
+    with running_engine(*flags) as engine:
         target = Target(engine.url)
-        sampler = Sampler(target, engine_for("endpoint"), Gpus(""))
+        sampler = Sampler(target, engine_for(kind), Gpus(""))
         steps = CellRun(
             Bench(compose(overrides, Catalog()), target, "fake", 1000, "", 0, sampler), cell
         ).run()
@@ -55,7 +56,7 @@ def test_a_closed_loop_reports_its_steady_state_and_is_not_compared_with_a_burst
     assert steady.mean_ttft_ms == pytest.approx(50, abs=25)
     assert steady.output_throughput == pytest.approx(8 * 16 / 0.65, rel=0.05)
     assert (steady.requests, steady.steady_state, steady.completed) == (32, True, 32 * steady.rounds)
-    assert len(requests) == 8 + (8 + 32 + 8) * max(requests["round"].to_pylist())
+    assert len(requests) == 8 + (8 + 32 + 7) * max(requests["round"].to_pylist())
 
     burst, _ = measure(server, "workload.concurrency=8", "workload.requests=8", "rounds=1")
     assert burst.mean_ttft_ms == pytest.approx(225, abs=40)
@@ -152,7 +153,43 @@ def test_an_endpoint_gets_new_prompts_when_a_sweep_is_resumed(project):
     assert len(set(prompts)) == len(prompts) > 24
 
 
-def test_a_files_prompts_are_measured_as_a_whole_round(plan, tmp_path):
-    (tmp_path / "p.txt").write_text("Why?\nHow?\nWhen?\n")
-    (row,) = plan("model=qwen2.5-7b", "backend=vllm", "workload={prompts:p.txt,concurrency:2}")
-    assert (row["requests"], row["steady_state"]) == (3, False)
+def test_long_replies_meet_a_full_load_until_they_end(tmp_path):
+    lengths = [4] * 10 + [120, 4]
+    rows = [json.dumps({"prompt": f"Why {n}?", "output_len": length}) for n, length in enumerate(lengths)]
+    (tmp_path / "p.jsonl").write_text("\n".join(rows))
+    workload = f"workload={{prompts:'{tmp_path}/p.jsonl',input_len:null,output_len:null,concurrency:4}}"
+    result, _ = measure(["--shared-decode", "--ttft-ms", 4, "--tpot-ms", 4], workload, "rounds=1")
+    assert result.steady_state
+    assert result.output_throughput == pytest.approx(1000 / 4, rel=0.08)
+
+
+def test_the_opening_bursts_wait_is_no_queue_time_of_the_steady_state():
+    server = ["--serial", "--ttft-ms", 20, "--tpot-ms", 8]
+    burst, _ = measure(server, "workload.requests=4", "rounds=1", kind="vllm")
+    assert burst.mean_queue_ms == pytest.approx(30, abs=10)
+    steady, _ = measure(server, "workload.concurrency=4", "rounds=1", kind="vllm")
+    assert steady.mean_queue_ms is None
+
+
+def test_a_stall_in_the_first_round_of_the_steady_state_counts():
+    def stall_once(name, args):
+        args.tpot_ms = 30 if name == "round 1" else 20
+
+    # The burst takes 1.8 times as long as a request does later, and so is slower than the stall.
+    server = ["--serial", "--ttft-ms", 40]
+    result, _ = measure(server, "workload.concurrency=8", "rounds=2", before_round=stall_once)
+    assert result.by_round["mean_tpot_ms"] == pytest.approx([30, 20], abs=2)
+
+
+def test_a_few_streams_that_were_held_back_are_left_out_of_ttft_and_tpot():
+    server = ["--buffer-every", 4, "--ttft-ms", 50, "--tpot-ms", 20]
+    result, _ = measure(server, "workload.requests=8", "workload.max_ttft_ms=100", "rounds=2")
+    assert (result.findings, result.buffered_share, result.attainment) == (["stream_buffered"], 0.25, None)
+    assert result.mean_tpot_ms == pytest.approx(20, abs=1)
+    assert result.mean_ttft_ms == pytest.approx(50, abs=20)
+
+
+def test_a_busy_engines_late_first_tokens_count():
+    on_time = {"launch": 0, "round": 1, "output_tokens": 64, "ttft_ms": 100, "itl_ms": [10] * 63}
+    late = on_time | {"ttft_ms": 200, "itl_ms": [0.01] * 10 + [10] * 53}
+    assert buffered_share(pa.Table.from_pylist([late, *[on_time] * 3], SCHEMA)) == 0

@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 from numpy.typing import NDArray
 
 LATENCIES = ("ttft", "tpot", "itl", "e2el")
+MOST_UNCHECKED_SHARE = 0.01  # of the requests: the most by which attainment may be too high
 
 
 class Throughputs(Struct, frozen=True):
@@ -74,7 +75,8 @@ def timings(requests: pa.Table) -> dict[str, float]:
 
 def can_check(requests: pa.Table, limits_ms: dict[str, float]) -> bool:
     """Without a TTFT, the stream was held back, and only a limit on E2EL can be checked."""
-    return bool(not requests["ttft_ms"].null_count or limits_ms.keys() == {"e2el_ms"})
+    knows_ttft = requests["ttft_ms"].null_count <= MOST_UNCHECKED_SHARE * len(requests)
+    return bool(knows_ttft or limits_ms.keys() == {"e2el_ms"})
 
 
 def meeting_limits(requests: pa.Table, limits_ms: dict[str, float]) -> int:

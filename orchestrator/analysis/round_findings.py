@@ -53,10 +53,11 @@ def connections_dropped(cell: Subject) -> Finding:
 
 def stream_buffered(cell: Subject) -> Finding:
     result = cell.result
-    if not result.buffered_share or result.mean_ttft_ms is not None:
+    if not result.buffered_share:
         return None
+    are = "are unknown" if result.mean_ttft_ms is None else "are those of the others"
     return (
-        f"in {result.buffered_share:.0%} of the requests the first tokens arrived in one piece, so TTFT, "
-        "TPOT and ITL are unknown; throughput and E2EL stand",
+        f"in {100 * result.buffered_share:.3g}% of the requests the first tokens arrived in one piece, so "
+        f"TTFT, TPOT and ITL {are}; throughput and E2EL stand",
         "turn off buffering in the gateway or proxy, or measure the engine behind it",
     )

@@ -46,9 +46,7 @@ def expand_loads(config: Config, axes: dict[str, list[Any]]) -> list[tuple[dict[
     for values in product(*axes.values()):
         workload = checked(base | dict(zip(axes, values, strict=True)), Workload, "grid.")
         _refuse_contradictions(workload)
-        # A file's long replies outlive the last wave, and would end on a server that is draining.
-        suits_waves = workload.requests is None and not (workload.prompts or workload.trace)
-        is_steady = suits_waves if workload.steady_state == "auto" else workload.steady_state
+        is_steady = workload.requests is None if workload.steady_state == "auto" else workload.steady_state
         point = {axis: getattr(workload, axis) for axis in axes if axis != "input_len"}
         file = workload.trace or workload.prompts
         if file:
@@ -138,7 +136,8 @@ def _refuse_oversized(load: Load, cell_s: float) -> None:
     workload = load.workload
     requests = workload.requests or 0
     input_size = sum(item.input_size for item in load.items) or requests * (workload.input_len or 0)
-    input_size = input_size * workload.sent_requests // max(1, requests)
+    prepared_requests = workload.wave_requests + requests + load.filler_requests
+    input_size = input_size * prepared_requests // max(1, requests)
     if input_size > MAX_ROUND_INPUT:
         raise UsageError(
             f"a round has {input_size:,} input tokens, past the limit of {MAX_ROUND_INPUT:,}; "

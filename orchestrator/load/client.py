@@ -8,6 +8,7 @@ import time
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Sequence
+from itertools import chain
 from time import time_ns
 
 import httptools
@@ -112,7 +113,8 @@ class _Client:
         finally:
             for connection in list(self.connections.values()):
                 self._close(connection)
-        return Round(self.replies, started_ns)
+        needed = [reply for reply in self.replies if reply.sent_ns or not reply.request.is_filler]
+        return Round(needed, started_ns)
 
     def _fail_the_unfinished(self, cause: Cause, reason: str) -> None:
         in_flight = [connection.reply for connection in self.busy.values() if connection.reply]
@@ -197,6 +199,12 @@ class _Client:
             self.idle[connection.fd] = connection
         else:
             self._close(connection)
+        if self.waiting and self.waiting[-1].request.is_filler and self._only_filler_is_left():
+            self.waiting = deque(reply for reply in self.waiting if reply.resends)
+
+    def _only_filler_is_left(self) -> bool:
+        in_flight = (connection.reply for connection in self.busy.values() if connection.reply)
+        return all(reply.request.is_filler for reply in chain(in_flight, self.waiting))
 
     def _lost(self, connection: Connection, error: Exception) -> None:
         if not connection.ready:

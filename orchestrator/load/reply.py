@@ -26,6 +26,7 @@ class Request(Struct, frozen=True, kw_only=True):
     input_slack_tokens: int = 0
     cacheable_tokens: int = 0  # what a prefix cache may rightly serve
     keep_text: bool = False
+    is_filler: bool = False  # it keeps the load up, and is sent only while an earlier request is open
     due_s: float | None = None  # open loop: when to send, from the start of the round
 
 

@@ -26,8 +26,9 @@ def schedule(load: Load, seed: int, rate: float | None) -> list[Item]:
         outputs = for_outputs.integers(low_out, high_out + 1, count).tolist()
         items = [Item(input_len=n_in, output_len=n_out) for n_in, n_out in zip(inputs, outputs, strict=True)]
     if rate is None:
-        wave = list(islice(cycle(items), workload.wave_requests))
-        return [*wave, *items, *wave]
+        first_wave = islice(cycle(items), workload.wave_requests)
+        filler = islice(cycle(items), load.filler_requests)
+        return [*first_wave, *items, *filler]
     gaps = (
         np.ones(count - 1)
         if workload.burstiness == "constant"

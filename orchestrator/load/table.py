@@ -66,10 +66,10 @@ def as_warmup(table: pa.Table) -> pa.Table:
     return with_column(table, "warmup", pa.repeat(True, len(table)))
 
 
-def as_steady_state(table: pa.Table, concurrency: int) -> pa.Table:
-    """The first wave meets an idle server, and the last one drains it. Neither is measured."""
+def as_steady_state(table: pa.Table, concurrency: int, measured_requests: int) -> pa.Table:
+    """The first wave meets an idle server, and the filler drains it. Neither is measured."""
     position = table["request"].to_numpy()
-    is_outer_wave = (position < concurrency) | (position >= len(table) - concurrency)
+    is_outer_wave = (position < concurrency) | (position >= concurrency + measured_requests)
     table = with_column(table, "warmup", pa.array(is_outer_wave))
     return with_column(table, "slots", pa.repeat(concurrency, len(table)))
 

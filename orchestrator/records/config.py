@@ -58,12 +58,12 @@ class Workload(Section, frozen=True, kw_only=True):
 
     @property
     def wave_requests(self) -> int:
-        """Sent before a round's measured requests, and again after them, so that those meet a full load."""
+        """Sent before a round's measured requests, so that those meet a full load."""
         return self.concurrency if self.concurrency and self.steady_state is True else 0
 
     @property
     def sent_requests(self) -> int:
-        """In each round."""
+        """In each round, with about one wave of filler."""
         return (self.requests or 0) + 2 * self.wave_requests
 
     @property

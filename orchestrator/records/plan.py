@@ -1,5 +1,6 @@
 """What planning produces, and workers consume."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +68,18 @@ class Load(Struct, frozen=True, kw_only=True):
     file_digest: str | None = None
     least_tokens: int  # bounds on the longest request, input and output together
     most_tokens: int
+
+    @property
+    def filler_requests(self) -> int:
+        """Enough to keep every slot busy for as long as the longest measured reply can last."""
+        if not self.workload.wave_requests:
+            return 0
+        lengths = [item.output_len for item in self.items]
+        if lengths:
+            longest_over_mean = max(lengths) * len(lengths) / sum(lengths)
+        else:
+            longest_over_mean = 1 + self.workload.output_range_ratio
+        return self.workload.wave_requests * (math.ceil(longest_over_mean) + 1)
 
 
 class Cell(Struct, frozen=True, kw_only=True):

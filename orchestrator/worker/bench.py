@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import msgspec
 
-from orchestrator.load.client import run_round
+from orchestrator.load.client import Round, run_round
 from orchestrator.load.prompts import Prompter, TextCounts
 from orchestrator.load.reply import Reply, Request
 from orchestrator.load.table import SentRound, tabulate
@@ -50,21 +50,15 @@ class Bench:
     def send(
         self, requests: Sequence[Request], concurrency: int | None, number: int, deadline_s: float
     ) -> SentRound:
-        limit_s = deadline_s - time.monotonic()
-        blanks_are_tokens = self.sampler.engine.installable
-        finished = run_round(
-            self.target, requests, concurrency, self.config.timeouts, limit_s, blanks_are_tokens
-        )
-        sent = tabulate(finished, self.repeat, number, blanks_are_tokens)
+        finished = self._run(requests, concurrency, deadline_s)
+        sent = tabulate(finished, self.repeat, number, blanks_are_tokens=self.sampler.engine.installable)
         if self.sampler.engine.installable or not requests[0].has_token_ids:
             return sent
         return SentRound(sent.requests, [with_advice_on_token_ids(failure) for failure in sent.failures])
 
     def answers_to(self, questions: Sequence[Request], deadline_s: float) -> list[str]:
         """One at a time, since what else is in a batch can flip a greedy token."""
-        replies = run_round(
-            self.target, questions, 1, self.config.timeouts, deadline_s - time.monotonic()
-        ).replies
+        replies = self._run(questions, 1, deadline_s).replies
         require_success(reply.problem() for reply in replies)
         return ["".join(reply.texts or ()) for reply in replies]
 
@@ -132,11 +126,13 @@ class Bench:
             left_out=dialect.refused_fields,
         )
 
-    def _reply_to(self, request: Request, deadline_s: float) -> Reply:
+    def _run(self, requests: Sequence[Request], concurrency: int | None, deadline_s: float) -> Round:
         limit_s = deadline_s - time.monotonic()
         blanks_are_tokens = self.sampler.engine.installable
-        finished = run_round(self.target, [request], None, self.config.timeouts, limit_s, blanks_are_tokens)
-        return finished.replies[0]
+        return run_round(self.target, requests, concurrency, self.config.timeouts, limit_s, blanks_are_tokens)
+
+    def _reply_to(self, request: Request, deadline_s: float) -> Reply:
+        return self._run([request], None, deadline_s).replies[0]
 
     def _prompt_tokens(self, request: Request, deadline_s: float) -> int:
         reply = self._reply_to(request, deadline_s)

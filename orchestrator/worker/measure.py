@@ -6,11 +6,13 @@ from collections.abc import Callable, Generator
 import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
+from msgspec.structs import replace
 
 from orchestrator.analysis.buffering import without_unproven_times
 from orchestrator.analysis.metrics import can_check, measured, meeting_limits, throughputs
 from orchestrator.analysis.validity import client_lag, why_invalid
 from orchestrator.engines.base import EngineSample
+from orchestrator.load.reply import Request
 from orchestrator.load.schedule import schedule, warmup
 from orchestrator.load.table import as_steady_state, as_warmup
 from orchestrator.records.failure import Failure
@@ -75,6 +77,10 @@ class CellRun:
                 sent = yield from self._round(items, f"round {len(speeds)}")
                 candidates.append(sent)
                 speeds.append(_speed(sent, items))
+                if self._workload.wave_requests:
+                    speeds[0] = speeds[-1] * _opening_speed_ratio(
+                        candidates[0], sent, self._workload.wave_requests
+                    )
             return self._result(candidates[first:])
         except _RequestsFailed:
             return self._result(self._rounds[-1:])
@@ -118,12 +124,16 @@ class CellRun:
         bench, number, started_s = self._bench, len(self._rounds), time.monotonic()
         scrape_share = MEASURED_SCRAPE_SHARE if number else WARMUP_SCRAPE_SHARE
         requests, before = self._prompter.requests(items, number), self._last_read
+        wave_requests = self._workload.wave_requests if number else 0
+        measured_requests = self._workload.requests or 0
+        if wave_requests:
+            requests = _with_filler_from(requests, wave_requests + measured_requests)
         with bench.sampler.during(number, self._sample_interval_s, scrape_share) as samples:
             sent = bench.send(requests, self._workload.concurrency, number, self._deadline_s)
         self._last_read = bench.sampler.read()
         table = sent.requests
-        if number and self._workload.wave_requests:
-            table = as_steady_state(table, self._workload.wave_requests)
+        if wave_requests:
+            table = as_steady_state(table, wave_requests, measured_requests)
         self._rounds.append(
             _Round(
                 number=number,
@@ -183,6 +193,18 @@ def _speed(sent: _Round, items: list[Item]) -> float:
     if items[0].due_s is None:
         return throughputs(requests).output_throughput
     return float(1 / pc.mean(requests["e2el_ms"]).as_py())
+
+
+def _opening_speed_ratio(cold: _Round, later: _Round, wave_requests: int) -> float:
+    """The first round is only a burst, which is slow even when warm. So it is set against a later burst."""
+    cold_ms = pc.mean(cold.requests["e2el_ms"][:wave_requests]).as_py()
+    later_ms = pc.mean(later.requests["e2el_ms"][:wave_requests]).as_py()
+    return float(later_ms / cold_ms)
+
+
+def _with_filler_from(requests: list[Request], first: int) -> list[Request]:
+    filler = [replace(request, is_filler=True) for request in requests[first:]]
+    return requests[:first] + filler
 
 
 def _increase(rounds: list[_Round], counter: Callable[[EngineSample], float | None]) -> float | None:

@@ -78,6 +78,7 @@ def options(argv):
         "start-s": 0.0,
         "cached-in-usage": 0,  # tokens that each reply says were cached
         "drop-request": 0,  # it reads the request of this number, waits 0.8 s and closes the connection
+        "buffer-every": 0,  # one reply in so many is held back
         "log-mib": 0,  # written at its start
         "linger-after": "",  # it logs this at its start, and then neither serves nor exits
     }.items():
@@ -89,6 +90,7 @@ def options(argv):
         "answer-as-another",
         "serial",
         "buffered",
+        "shared-decode",  # --tpot-ms is for each running request, so its capacity is fixed
         *SWITCHES,
     ):
         parser.add_argument(f"--{switch}", action="store_true")
@@ -112,7 +114,7 @@ class Engine(ThreadingHTTPServer):
             context.load_cert_chain(self.args.certificate)
             self.socket = context.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
         self.lock = threading.Lock()
-        self.cached_tokens = self.free_at_s = 0
+        self.cached_tokens = self.free_at_s = self.queue_s = 0
         self.blocks, self.bodies = set(), []
         compression_rate = 2 if self.args.kv_cache_dtype == "fp8_e4m3" else 1
         self.cache = KvCache(self.args.kv_cache_memory_bytes // BYTES_PER_TOKEN * compression_rate)
@@ -147,6 +149,9 @@ class Engine(ThreadingHTTPServer):
             "num_preemptions_total": self.cache.preemptions,
             "prefix_cache_hits_total": self.cached_tokens,
         }
+        if self.args.serial:
+            values["request_queue_time_seconds_sum"] = self.queue_s
+            values["request_queue_time_seconds_count"] = len(self.bodies)
         return "".join(f"vllm:{name} {value}\n" for name, value in values.items())
 
 
@@ -214,7 +219,10 @@ class Handler(BaseHTTPRequestHandler):
         word = "?" if forgets else f" {planted[1]}" if planted else " a"
         if not body.get("stream"):
             return self.answer(200, {"choices": [{"index": 0, "text": word}]})
-        self.server.bodies.append(body)
+        with self.server.lock:
+            self.server.bodies.append(body)
+            is_turn = args.buffer_every and len(self.server.bodies) % args.buffer_every == 0
+        self.is_buffered = args.buffered or is_turn
         self.server.trace("requests", body)
         if len(self.server.bodies) == args.drop_request:
             time.sleep(0.8)
@@ -253,6 +261,7 @@ class Handler(BaseHTTPRequestHandler):
         received_s += max(0, (args.cold_requests + 4 - len(self.server.bodies)) // 4)
         if args.serial:  # one prefill at a time
             with self.server.lock:
+                self.server.queue_s += max(0, self.server.free_at_s - received_s)
                 received_s = max(received_s, self.server.free_at_s)
                 self.server.free_at_s = received_s + args.ttft_ms / 1e3
         tpot_ms = args.tpot_ms * (args.slower if len(prompt) >= args.slow_from else 1)
@@ -262,7 +271,9 @@ class Handler(BaseHTTPRequestHandler):
         for token in range(tokens):
             if self.server.cache.grow(sequence):  # it prefills again, and goes on from there
                 received_s = time.monotonic() - token * tpot_ms / 1e3
-            sent_with = tokens - 1 if args.buffered else token
+            if args.shared_decode:
+                received_s += (len(self.server.cache.running) - 1) * tpot_ms / 1e3
+            sent_with = tokens - 1 if self.is_buffered else token
             time.sleep(max(0, received_s + (args.ttft_ms + sent_with * tpot_ms) / 1e3 - time.monotonic()))
             text = {"delta": {"content": word}} if chat else {"text": word}
             self.event(choices=[{**text, "finish_reason": "length" if token == tokens - 1 else None}])
