@@ -1,5 +1,6 @@
 """Twenty minutes on one GPU: kv_methods beside an H200, an A/A, and an A/B of two vLLM releases.
 
+Up to ten more show whether vLLM measures the same when it is forked.
 Without a GPU it rehearses all that at CPU size. The time counts once everything is installed.
 """
 
@@ -22,6 +23,7 @@ from orchestrator.workflows.planning import plan_for
 from orchestrator.workflows.sweep import run_sweep
 
 BUDGET_S, STOPPING_S = 1200, 20
+FAST_START_S = 600
 COMPARISON_S = 260  # kept for the last two launches
 PREVIOUS_RELEASE = {"0.26.0": "0.25.1", "0.19.1": "0.19.0", "0.29.0": "0.28.0"}
 # One launch each of vLLM 0.26.0 and SGLang 0.5.16, on dummy weights in Qwen2.5-7B's shape, with 8 GiB of KV
@@ -135,7 +137,11 @@ def main(argv: list[str]) -> int:
         print(
             "The A/A found a change where there is none. One launch a side is too few here, for the A/B too."
         )
-    return 0 if first.is_fine and second.is_fine and not false_alarm else 1
+
+    print("\nForked against plain starts of vLLM")
+    forking = ["+sweep=fast_start", "backend=[vllm,vllm_forked]", "dummy_weights=true"]
+    forking_code = command_line([*folder, *forking, f"timeouts.sweep_s={FAST_START_S}", *arguments.overrides])
+    return 0 if first.is_fine and second.is_fine and not (false_alarm or forking_code) else 1
 
 
 if __name__ == "__main__":

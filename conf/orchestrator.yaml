@@ -11,6 +11,7 @@ grid:
   compression: [1]
 rounds: auto
 launches: auto
+start: auto
 seed: 0
 dummy_weights: false
 kv_budget: null

@@ -158,6 +158,17 @@ def finish(process, code=0, timeout_s=240):
     return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
 
+def worker_of(driver):
+    """The one Ray actor that is running a launch."""
+    titles = {
+        process: process.cmdline()[:1]
+        for process in psutil.Process(driver.pid).children(recursive=True)
+        if alive(process.pid)
+    }
+    (worker,) = (process for process, title in titles.items() if "".join(title).startswith("ray::Worker"))
+    return worker
+
+
 def can_unshare():
     return all(map(shutil.which, ("unshare", "ip"))) and not subprocess.call(["unshare", "-rnm", "true"])
 

@@ -6,26 +6,27 @@ from contextlib import suppress
 
 import psutil
 import pytest
-from helpers import eventually, fake_vllm
+from helpers import eventually, fake_vllm, worker_of
 
 LENGTHS = [16, 32, 48, 64, 80, 96, 112, 128]
 TTFT_MS, TPOT_MS = 200, 20
 
 
 def victim(kind, project, driver):
-    engine = psutil.Process(project.engines()[-1]["pids"][0])
-    return {"engine": engine, "worker": engine.parents()[2], "driver": psutil.Process(driver.pid)}[kind]
+    if kind == "worker":
+        return worker_of(driver)
+    return psutil.Process(project.engines()[-1]["pids"][0] if kind == "engine" else driver.pid)
 
 
 def requests_seen(project):
     return sum(len(engine["requests"]) for engine in project.engines())
 
 
-@pytest.mark.parametrize("seed", [0])
-def test_whatever_is_killed_each_cell_ends_up_measured_once(project, seed):
+@pytest.mark.parametrize(("seed", "start"), [(0, "plain"), (1, "fork")])
+def test_whatever_is_killed_each_cell_ends_up_measured_once(project, seed, start):
     draw = random.Random(seed)
     backend = fake_vllm(trace=str(project.trace), ttft_ms=TTFT_MS, tpot_ms=TPOT_MS)
-    project.write_sweep({"fake": backend}, {"input_len": LENGTHS})
+    project.write_sweep({"fake": backend}, {"input_len": LENGTHS}, start=start)
     driver = project.start(*project.sweep, "ray.gpus=1")
     rays = []
     try:

@@ -1,13 +1,12 @@
 """Whatever ends a sweep, its finished cells are kept, and `resume` measures only the others."""
 
 import json
-import os
 import signal
 from contextlib import suppress
 
 import psutil
 import pytest
-from helpers import FAKES, alive, eventually, fake_vllm, finish
+from helpers import FAKES, alive, eventually, fake_vllm, finish, worker_of
 
 
 def install_metadata(project, version):
@@ -22,7 +21,7 @@ def start(project):
     install_metadata(project, "1.0")
     env = {"PYTHONPATH": f"{FAKES}:{project.folder}/site"}
     backend = fake_vllm(env=env, trace=str(project.trace), hold_at=64, daemon_child=True)
-    project.write_sweep({"fake": backend}, {"input_len": [32, 64, 128]})
+    project.write_sweep({"fake": backend}, {"input_len": [32, 64, 128]}, start="fork")
     (project.trace / "hold").touch()
     drivers = []
 
@@ -90,9 +89,7 @@ def test_after_kill_9_resume_ends_the_runs_and_measures_a_torn_entry_again(proje
 def test_a_killed_actor_costs_one_retry_and_no_cell(project, start):
     driver = start()
     (engine,) = project.engines()
-    actor = psutil.Process(engine["pids"][0]).parents()[2]
-    assert actor.cmdline()[0].startswith("ray::")
-    os.kill(actor.pid, signal.SIGKILL)
+    worker_of(driver).kill()
     eventually(lambda: not any(map(alive, engine["pids"])))
     release(project)
     finish(driver)

@@ -14,7 +14,7 @@ import pytest
 from helpers import alive, can_unshare, eventually, fake_vllm, finish
 from scripted import HEAD, chunk, scripted
 
-from orchestrator.cluster import pool
+from orchestrator.cluster import session
 from orchestrator.errors import UsageError
 from orchestrator.load import target as target_module
 from orchestrator.worker.process import GuardedProcess
@@ -68,7 +68,7 @@ def test_a_ray_that_is_slow_to_start_gets_another_try_and_then_a_message(tmp_pat
             )
             raise Exception("The current node timed out during startup.")
 
-    connect = partial(pool._connect, SimpleNamespace(init=init, shutdown=lambda: None), {}, str(tmp_path))
+    connect = partial(session._connect, SimpleNamespace(init=init, shutdown=lambda: None), {}, str(tmp_path))
     if timeouts == 1:
         connect()
     else:

@@ -10,6 +10,7 @@ def test_on_real_sglang_fp8_holds_twice_the_tokens(project):
     assert [(row["status"], row["completed"]) for row in (plain, fp8)] == [("ok", 8)] * 2
     assert (plain["kv_capacity_tokens"], fp8["kv_capacity_tokens"]) == (1024, 2048)
     assert (plain["kv_cache_dtype"], fp8["kv_cache_dtype"]) == ("bfloat16", "fp8_e4m3")
+    assert (plain["start"], fp8["start"]) == ("fork", "fork")
     assert (fp8["attention_backend"], fp8["backend_version"]) == ("torch_native", "0.5.16")
 
 

@@ -24,6 +24,7 @@ from orchestrator.records.result import BACKEND
 from orchestrator.worker.bench import Bench
 from orchestrator.worker.gpus import Gpus
 from orchestrator.worker.measure import CellRun
+from orchestrator.worker.rate_search import Trial, best_rate, next_rate
 from orchestrator.worker.sampler import Sampler
 
 
@@ -193,3 +194,57 @@ def test_a_busy_engines_late_first_tokens_count():
     on_time = {"launch": 0, "round": 1, "output_tokens": 64, "ttft_ms": 100, "itl_ms": [10] * 63}
     late = on_time | {"ttft_ms": 200, "itl_ms": [0.01] * 10 + [10] * 53}
     assert buffered_share(pa.Table.from_pylist([late, *[on_time] * 3], SCHEMA)) == 0
+
+
+def test_replies_that_may_stop_early_get_filler_enough_or_else_the_cell_is_invalid():
+    server = ["--shared-decode", "--ttft-ms", 4, "--tpot-ms", 4, "--long-every"]
+    workload = [
+        "workload={concurrency:4,requests:16,steady_state:true}",
+        "+workload.extra_body.ignore_eos=false",
+    ]
+    result, _ = measure([*server, 16], *workload, "workload.output_len=60", "rounds=1")
+    assert result.output_throughput == pytest.approx(1000 / 4, rel=0.15)
+
+
+def test_a_stall_in_the_first_round_counts_when_the_warm_up_is_only_its_opening():
+    def stall_once(name, args):
+        args.tpot_ms = 30 if name == "round 1" else 20
+
+    workload = "workload={concurrency:8,requests:32}"
+    result, _ = measure(["--serial", "--ttft-ms", 40], workload, "rounds=2", before_round=stall_once)
+    assert result.by_round["mean_tpot_ms"] == pytest.approx([30, 20], abs=2)
+
+
+def test_one_disturbed_trial_does_not_end_a_rate_search_early():
+    trials = []
+    while rate := next_rate(100, trials):
+        is_disturbed = len(trials) == 1
+        trials.append(Trial(rate, rate <= 80 and not is_disturbed, 1))
+    assert best_rate(trials) == pytest.approx(78, abs=2)
+
+
+def test_a_trial_that_looks_held_back_once_is_tried_again():
+    trials = []
+
+    def hold_back_once(name, args):
+        trials.extend([name] if name.startswith("trying") else [])
+        args.buffered = len(trials) == 1
+
+    workload = "workload={requests:2,rate:search,max_tpot_ms:50}"
+    result, _ = measure(["--tpot-ms", 5], workload, "rounds=1", before_round=hold_back_once)
+    assert result.max_rate > 0
+
+
+def test_a_trace_that_builds_a_queue_is_overloaded(tmp_path):
+    rows = [json.dumps({"timestamp_ms": n, "input_length": 16, "output_length": 1}) for n in range(24)]
+    (tmp_path / "t.jsonl").write_text("\n".join(rows))
+    workload = f"workload={{trace:'{tmp_path}/t.jsonl',input_len:null,output_len:null}}"
+    result, _ = measure(["--serial", "--ttft-ms", 50], workload, "rounds=1")
+    assert "overloaded" in result.findings
+
+
+def test_shared_prefixes_of_a_file_get_no_further_waves(plan, tmp_path):
+    (tmp_path / "p.txt").write_text("Why?\nHow?\nWhen?\n")
+    workload = "workload={prompts:p.txt,concurrency:2}"
+    rows = plan("model=qwen2.5-7b", "backend=vllm", workload, "grid.keep_prefixes=[false,true]")
+    assert [row["steady_state"] for row in rows] == [True, False]

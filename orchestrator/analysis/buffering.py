@@ -49,7 +49,7 @@ def _share_that_began_in_one_piece(requests: pa.Table) -> float:
 
 def _holds_some_back(requests: pa.Table) -> bool:
     """As when only one replica is behind a proxy. In one round of several, it is a stall, and counts."""
-    is_struck = [_held_throughout(sent).any() for sent in split_by_round(requests)]
+    is_struck = [bool(_held_throughout(sent).any()) for sent in split_by_round(requests)]
     return sum(is_struck) >= 2 or is_struck == [True]
 
 
@@ -59,7 +59,8 @@ def _began_in_one_piece(requests: pa.Table) -> NDArray[np.bool_]:
 
 def _held_throughout(requests: pa.Table) -> NDArray[np.bool_]:
     """A busy engine too may send a reply's first tokens together, but not the rest."""
-    is_held = _began_in_one_piece(requests)
+    has_a_rest = requests["output_tokens"].fill_null(0).to_numpy() > FIRST_EVENTS
+    is_held: NDArray[np.bool_] = _began_in_one_piece(requests) & has_a_rest
     suspects = requests.filter(pa.array(is_held))
     is_held[is_held.nonzero()] = _in_one_piece(suspects, suspects["itl_ms"])
     return is_held

@@ -30,6 +30,8 @@ def _open_loop(result: CellResult) -> _OpenLoop | None:
 
 
 def overloaded(cell: Subject) -> Finding:
+    if cell.result.trace:
+        return _overloaded_by_trace(cell.result)
     load = _open_loop(cell.result)
     if not load:
         return None
@@ -42,6 +44,16 @@ def overloaded(cell: Subject) -> Finding:
     return (
         f"it served {load.served_per_s:.3g} of {load.offered_per_s:g} requests/s; {queue} ({mean_ttft})",
         "a lower rate, or rate=search; these latencies depend on the length of the round",
+    )
+
+
+def _overloaded_by_trace(result: CellResult) -> Finding:
+    early_ms, late_ms = result.early_ttft_ms, result.late_ttft_ms
+    if early_ms is None or late_ms is None or not _is_far_longer(late_ms, early_ms):
+        return None
+    return (
+        f"TTFT grew from {_seconds(early_ms)} to {_seconds(late_ms)} over the trace",
+        "a lower trace_speed, unless its later prompts are that much longer",
     )
 
 

@@ -30,6 +30,7 @@ def describe_setup(provenance: Provenance) -> tuple[str, SetupDescription]:
         "os": provenance.os,
         "cpu": provenance.cpu,
         "cores": provenance.cores,
+        "start": "fork" if provenance.is_forked else None,
     }
     described = {
         KERNELS: _without_incidentals(provenance.kernels),

@@ -84,6 +84,8 @@ def with_note(result: CellResult, note: str | None) -> CellResult:
 def _with_launches(result: CellResult, launches: Sequence[Measurement]) -> CellResult:
     warm_startups_s = _per_launch(launches).get(STARTUP.name)
     startups_s = warm_startups_s or _known(launch.facts.startup_s for launch in launches)
+    readies_s = _known(launch.facts.ready_s for launch in launches)
+    starts = {launch.facts.start for launch in launches if launch.facts.start}
     queues_ms = _known(launch.mean_queue_ms for launch in launches)
     capacities = [launch.facts.kv_capacity_tokens for launch in launches if launch.facts.kv_capacity_tokens]
     result = replace(
@@ -92,6 +94,8 @@ def _with_launches(result: CellResult, launches: Sequence[Measurement]) -> CellR
         discarded_rounds=_total([launch.discarded_rounds for launch in launches]),
         kv_capacity_tokens=min(capacities, default=None),
         startup_s=fmean(startups_s) if startups_s else None,
+        ready_s=fmean(readies_s) if readies_s else None,
+        start="+".join(sorted(starts)) or None,
         cell_s=fmean(launch.cell_s for launch in launches) or None,
         preemptions=_total([launch.preemptions for launch in launches]),
         prefix_cache_hit_tokens=_total([launch.cached_tokens for launch in launches]),
@@ -199,7 +203,7 @@ def _with_cache_hits(result: CellResult, whole_rounds: pa.Table) -> CellResult:
 
 
 def _with_open_loop(result: CellResult, launches: Sequence[Measurement], requests: pa.Table) -> CellResult:
-    if not result.rate:
+    if not (result.rate or result.trace):
         return result
     per_round = result.requests or 1
     quarter = max(1, per_round // 4)

@@ -1,4 +1,4 @@
-"""What Ray runs on the nodes: tasks that hold no GPU, and the worker, which does."""
+"""What Ray runs on the nodes: tasks and a host that hold no GPU, and the worker, which does."""
 
 import os
 import time
@@ -17,6 +17,7 @@ from orchestrator.records.measurement import Event, Occupied
 from orchestrator.records.plan import Launch, Setup
 from orchestrator.worker.claims import DeviceClaim
 from orchestrator.worker.environments import prune_engines
+from orchestrator.worker.fork_servers import ForkServers
 from orchestrator.worker.gpus import Card, visible_gpus
 from orchestrator.worker.launch import LaunchRun
 from orchestrator.worker.provenance import cpu_name
@@ -30,6 +31,7 @@ class Context(Struct, frozen=True):
     config: Config
     cwd: str
     users_variables: dict[str, str | None]
+    fork_servers: str  # their name
 
     def enter(self) -> None:
         restore_environment({**self.users_variables, "HF_HUB_DISABLE_TELEMETRY": "1"})
@@ -56,18 +58,35 @@ def check_on_node(context: Context, assignments: list[Assignment], asks_index: b
     return leaving_the_node(check_node(assignments, context.config, asks_index))
 
 
-def prepare_node(context: Context, assignments: list[Assignment]) -> dict[int, str]:
-    """Installs and downloads for those that the node can run. Returns what went wrong, by group."""
-    problems = problems_by_group(check_on_node(context, assignments, asks_index=False))
-    for launch in (assignment.launch for assignment in assignments):
-        if launch.group in problems:
-            continue
-        try:
-            prepare(launch.setup, context.config)
-        except (LaunchError, OSError) as error:
-            problems[launch.group] = str(error)
-    prune_engines(context.config.prune, context.config.cache_path)
-    return leaving_the_node(problems)
+class Prepared(Struct, frozen=True):
+    problems: dict[int, str] = {}  # by group
+    why_no_forks: str | None = None
+    has_fork_servers: bool = False
+
+
+class Host:
+    """Prepares a node, and then keeps its fork servers alive."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._fork_servers = ForkServers(context.fork_servers, context.config, context.cwd)
+
+    def prepare(self, assignments: list[Assignment]) -> Prepared:
+        """Installs, downloads and imports for those that the node can run."""
+        config = self._context.config
+        problems = problems_by_group(check_on_node(self._context, assignments, asks_index=False))
+        launches = [assignment.launch for assignment in assignments]
+        for launch in launches:
+            if launch.group in problems:
+                continue
+            try:
+                prepare(launch.setup, config)
+            except (LaunchError, OSError) as error:
+                problems[launch.group] = str(error)
+        prune_engines(config.prune, config.cache_path)
+        forking = [launch for launch in launches if launch.forks and launch.group not in problems]
+        why_no_forks = self._fork_servers.start_and_wait(forking)
+        return leaving_the_node(Prepared(problems, why_no_forks, bool(forking)))
 
 
 class Worker:
@@ -87,7 +106,9 @@ class Worker:
         context = self._context
         context.enter()  # some releases of Ray set their thread limit again for each call
         remember_backend_secrets(launch.setup.backend)
-        launch_run = LaunchRun(launch, device, self._withdrawn[job], context.config, context.cwd)
+        launch_run = LaunchRun(
+            launch, device, self._withdrawn[job], context.config, context.cwd, context.fork_servers
+        )
         for event in launch_run.run():
             yield leaving_the_node(event)
 

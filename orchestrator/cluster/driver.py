@@ -17,9 +17,18 @@ from orchestrator.errors import Stopped
 from orchestrator.plan.estimates import Estimates
 from orchestrator.plan.next_work import in_order
 from orchestrator.records.failure import Cause, Failure
-from orchestrator.records.measurement import Activity, Event, Identified, Occupied, Outcome, failed_outcome
+from orchestrator.records.measurement import (
+    Activity,
+    CannotFork,
+    Event,
+    Identified,
+    Occupied,
+    Outcome,
+    failed_outcome,
+)
 from orchestrator.records.plan import PROFILE_REPEAT, Plan
 from orchestrator.store.ledger import Ledger
+from orchestrator.text import one_line
 
 TICK_S = 1.0
 PENDING_S = 300  # another job can take a slot between our look and our request
@@ -125,8 +134,15 @@ class Driver:
             case Occupied():
                 job.state = "occupied"
                 self._progress.activity(job, Activity(f"waiting, as {event.reason}"))
+            case CannotFork():
+                self._stop_forking(event.reason)
             case Ended():
                 self._on_end(job, event)
+
+    def _stop_forking(self, reason: str) -> None:
+        if self._pool.can_fork:
+            self._progress.say(f"launches start plainly from here on: {one_line(reason, 600)}")
+        self._pool.can_fork = False
 
     def _on_activity(self, job: Job, activity: Activity) -> None:
         now_s = self._now_s()

@@ -11,7 +11,8 @@ from msgspec import Struct
 from orchestrator.checks.node import check_node
 from orchestrator.checks.records import Assignment, Check, merged, problems_by_group
 from orchestrator.cluster.devices import Devices, Node
-from orchestrator.cluster.pool import Pool, open_pool
+from orchestrator.cluster.pool import Pool
+from orchestrator.cluster.session import open_pool
 from orchestrator.errors import UsageError
 from orchestrator.records.config import Config
 from orchestrator.records.plan import Launch

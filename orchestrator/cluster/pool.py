@@ -1,14 +1,10 @@
-"""The sweep's Ray tasks and actors. The only module that imports Ray."""
+"""The sweep's Ray tasks and actors."""
 
 import gc
-import logging
 import math
-import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -16,98 +12,22 @@ from msgspec.structs import replace
 from orchestrator.checks.records import Assignment, Check
 from orchestrator.cluster.actor import (
     Context,
+    Host,
+    Prepared,
     Worker,
     check_on_node,
-    prepare_node,
-    restore_environment,
     survey,
 )
 from orchestrator.cluster.devices import Node
 from orchestrator.cluster.job import Ended, Job
 from orchestrator.cluster.placement import Slot, cores_for
-from orchestrator.cluster.private_ray import (
-    GPUS_VISIBLE,
-    LOOPBACK_ONLY,
-    NORMAL_PRIORITY,
-    QUIET,
-    end_processes_of,
-    private_head,
-)
-from orchestrator.cluster.signals import stop_on_signals
-from orchestrator.errors import UsageError
-from orchestrator.records.config import Config
-from orchestrator.records.measurement import Event
+from orchestrator.records.measurement import CannotFork, Event
 from orchestrator.text import one_line
-from orchestrator.worker.gpus import visible_gpus
 
-OBJECT_STORE_BYTES = 2**29  # Ray's default is 30% of the memory, and only results pass through it
 FIRST_SURVEY_S, CHECK_S = 120, 300
 FETCH_S = 10  # for a result that is ready
 DEMAND_EVERY_S = 5
-START_ATTEMPTS = 2
 Demand = tuple[int, str | None]  # GPUs, and their device or gpu_type if not any will do
-PACKAGE = Path(__file__).resolve().parent.parent
-
-
-@contextmanager
-def open_pool(config: Config) -> Iterator["Pool"]:
-    settings = config.ray
-    stop_on_signals()
-    with ExitStack() as stack:
-        if settings.embedded:
-            for_ray = stack.enter_context(private_head())
-            options: dict[str, Any] = {
-                "address": "local",
-                "num_gpus": len(visible_gpus()) if settings.gpus is None else settings.gpus,
-                "include_dashboard": False,
-                "object_store_memory": OBJECT_STORE_BYTES,
-                "_temp_dir": for_ray["HOME"],
-            }
-        elif "://" in str(settings.address):
-            raise UsageError(
-                "ray.address must be the head's HOST:PORT, as Ray Client cannot stream results; "
-                "from outside the cluster, submit the command as a Ray job"
-            )
-        else:
-            on_loopback = str(settings.address).startswith(("127.", "localhost"))
-            for_ray = QUIET | (LOOPBACK_ONLY if on_loopback else {})
-            # With the package sent along, no node can measure by another release's rules.
-            runtime_env = {"env_vars": NORMAL_PRIORITY | GPUS_VISIBLE, "py_modules": [str(PACKAGE)]}
-            options = {"address": settings.address, "runtime_env": runtime_env}
-        users = {name: os.environ.get(name) for name in (*for_ray, "OMP_NUM_THREADS")}
-        os.environ.update(for_ray)
-        stack.callback(restore_environment, users)
-        import ray  # only now: it reads those variables when it is imported
-
-        stack.callback(ray.shutdown)
-        try:
-            _connect(ray, options, for_ray["HOME"] if settings.embedded else None)
-        finally:
-            restore_environment({"HOME": users["HOME"]} if settings.embedded else {})
-        stop_on_signals()  # Ray has put in a handler of its own
-        # Ray gives actors a thread limit, and embedded ones our private HOME. Engines must get neither.
-        restored = users if settings.embedded else {"OMP_NUM_THREADS": users["OMP_NUM_THREADS"]}
-        pool = Pool(ray, Context(config, str(Path.cwd()), restored))
-        stack.callback(pool.close)
-        yield pool
-
-
-def _connect(ray: Any, options: dict[str, Any], private_home: str | None) -> None:
-    """On a loaded machine, Ray gives up on its own head. So that gets another try."""
-    for _ in range(START_ATTEMPTS if private_home else 1):
-        try:
-            ray.init(**options, log_to_driver=False, logging_level=logging.ERROR)
-            return
-        except Exception as error:  # its timeout is a bare Exception
-            problem = one_line(error, 300)
-            ray.shutdown()
-            if private_home:
-                end_processes_of(private_home)
-    if private_home:
-        raise UsageError(
-            f"Ray did not start in {START_ATTEMPTS} tries; the machine may be overloaded ({problem})"
-        )
-    raise UsageError(f"cannot reach Ray at {options['address']}: {problem}")
 
 
 class Pool:
@@ -116,7 +36,9 @@ class Pool:
         self._worker_class = ray.remote(max_concurrency=2)(Worker)
         as_task = ray.remote(num_cpus=0, max_retries=1)
         self._survey, self._check = as_task(survey), as_task(check_on_node)
-        self._prepare, self._nothing = as_task(prepare_node), as_task(lambda: None)
+        self._nothing = as_task(lambda: None)
+        self._host_class = ray.remote(num_cpus=0, max_restarts=1, max_task_retries=1)(Host)
+        self._hosts: dict[str, Any] = {}  # by node
         self._surveys: dict[str, Any] = {}
         self._nodes: dict[str, Node] = {}
         self._preparations: dict[str, Any] = {}  # by node; None once it is done
@@ -128,6 +50,7 @@ class Pool:
         self._infeasible: set[int] = set()
         self._demanded_s = -math.inf
         self.jobs: list[Job] = []
+        self.can_fork = True
         self.unusable: dict[str, str] = {}  # a node's id -> why
         self.unfit: dict[tuple[str, int], str] = {}  # (a node's id, a group) -> why
         self.too_wide: set[int] = set()  # GPU counts that the autoscaler has no node type for
@@ -141,7 +64,14 @@ class Pool:
 
     def close(self) -> None:
         """Ray ends the process if any thread drops one of its handles while it shuts down."""
-        for handles in (self._surveys, self._preparations, self._workers, self._idle, self._demands):
+        for handles in (
+            self._surveys,
+            self._hosts,
+            self._preparations,
+            self._workers,
+            self._idle,
+            self._demands,
+        ):
             handles.clear()
         gc.collect()
 
@@ -221,8 +151,10 @@ class Pool:
         node = job.slot.node
         if node.id not in self._preparations:
             assignments = assignments_for(node)
-            task = self._prepare.options(scheduling_strategy=self._on(node.id))
-            self._preparations[node.id] = task.remote(self._context, assignments) if assignments else None
+            self._preparations[node.id] = None
+            if assignments:
+                host = self._host_class.options(scheduling_strategy=self._on(node.id)).remote(self._context)
+                self._hosts[node.id], self._preparations[node.id] = host, host.prepare.remote(assignments)
             self._prepare_by_s[node.id] = time.monotonic() + self._context.config.timeouts.prepare_s
         self.jobs.append(job)
         if self._preparations[node.id] is None:
@@ -311,12 +243,11 @@ class Pool:
         del self._workers[job]
         return ended
 
-    def _prepared(self, node: str) -> Iterator[tuple[Job, Ended]]:
-        task, problems = self._preparations[node], {}
+    def _prepared(self, node: str) -> Iterator[tuple[Job, CannotFork | Ended]]:
+        prepared = Prepared()
         try:
-            problems = self._ray.get(task, timeout=FETCH_S)
+            prepared = self._ray.get(self._preparations[node], timeout=FETCH_S)
         except self._ray.exceptions.GetTimeoutError:
-            self._ray.cancel(task, force=True)
             self.unusable[node] = (
                 f"node {self._nodes.pop(node).name} did not install within timeouts.prepare_s"
             )
@@ -324,9 +255,13 @@ class Pool:
             name = self._nodes.pop(node).name
             self.unusable[node] = f"node {name} was lost while it installed: {_cause(error)}"
         self._preparations[node] = None
-        self.unfit |= {(node, group): problem for group, problem in problems.items()}
+        if not prepared.has_fork_servers:
+            self._ray.kill(self._hosts.pop(node))
+        self.unfit |= {(node, group): problem for group, problem in prepared.problems.items()}
         for job in [job for job in self.jobs if job.slot.node.id == node]:
-            if node in self.unusable or job.launch.group in problems:
+            if prepared.why_no_forks:
+                yield job, CannotFork(prepared.why_no_forks)
+            if node in self.unusable or job.launch.group in prepared.problems:
                 self.jobs.remove(job)
                 yield job, Ended()
             else:
@@ -345,7 +280,10 @@ class Pool:
         else:
             actor = self._idle.pop(position)[1]
         job.state, job.since_s = "pending", time.monotonic()
-        self._workers[job] = actor, actor.run.remote(job.number, job.launch, slot.device)
+        launch = job.launch
+        if not (self.can_fork or launch.setup.backend.start):
+            launch = replace(launch, forks=False)
+        self._workers[job] = actor, actor.run.remote(job.number, launch, slot.device)
 
     def _on(self, node: str) -> Any:
         return self._ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)

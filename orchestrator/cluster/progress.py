@@ -42,7 +42,7 @@ class Progress:
     def started(self, job: Job) -> None:
         self._lines[job] = _Line(job.slot.node.name, f"{job.launch.name}: waiting for a worker")
         if job.state == "preparing":
-            self.activity(job, Activity("installing and downloading what is missing"))
+            self.activity(job, Activity("installing, downloading and importing"))
 
     def activity(self, job: Job, activity: Activity) -> None:
         line = self._lines[job]

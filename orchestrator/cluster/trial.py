@@ -37,8 +37,8 @@ def try_launches(plan: Plan, pool: Pool, devices: Devices) -> Iterator[Check]:
             yield Check("launch", f"{launch.name}: {measurement.reason}", remedy, (launch.group,))
             continue
         found = f"{launch.name} answered"
-        if facts.startup_s:
-            found += f" after {facts.startup_s:.0f} s"
+        if facts.ready_s:
+            found += f" after {facts.ready_s:.0f} s"
         if facts.kv_capacity_tokens:
             found += f", with a KV cache of {counted(facts.kv_capacity_tokens, 'token')}"
         yield Check("launch", found, groups=(launch.group,))

@@ -1,6 +1,6 @@
 """The contract between the orchestrator and a kind of backend. The defaults suit an unknown server."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -131,7 +131,23 @@ class Engine:
         """Empty if there is nothing to start."""
         return []
 
-    def environment(self, setup: Setup, scratch_dir: str) -> dict[str, str]:
+    def environment(self, setup: Setup) -> dict[str, str]:
+        return {}
+
+    def launch_environment(self, setup: Setup, scratch_dir: str) -> dict[str, str]:
+        """Variables that differ from one launch to the next."""
+        return {}
+
+    def added_files(self, setup: Setup) -> dict[str, str]:
+        """Modules and plugins to put first on its Python's path: the text of each, by relative path."""
+        return {}
+
+    def imports(self, setup: Setup) -> tuple[str, ...]:
+        """The slow imports of its processes, for a fork server. With none, it always starts plainly."""
+        return ()
+
+    def import_environment(self, setup: Setup, python: str, env: Mapping[str, str]) -> dict[str, str]:
+        """Variables that it gives its own processes and that act at import, for a fork server."""
         return {}
 
     def profiler_environment(self, trace_dir: str) -> dict[str, str]:

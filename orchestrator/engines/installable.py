@@ -2,8 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 from msgspec.structs import replace
@@ -11,7 +10,7 @@ from msgspec.structs import replace
 from orchestrator.engines.base import Engine, Series
 from orchestrator.errors import UsageError
 from orchestrator.records.config import BackendConfig
-from orchestrator.records.plan import Hardware, Launch
+from orchestrator.records.plan import Hardware, Launch, Setup
 
 _OURS = {
     "host": "engines listen on loopback",
@@ -42,6 +41,7 @@ class InstallableEngine(Engine):
         "env",
         "tensor_parallel",
         "gpus",
+        "start",
     )
     # An argument's spellings; we use the first.
     context_args: tuple[str, ...]
@@ -99,6 +99,10 @@ class InstallableEngine(Engine):
     def with_context(self, backend: BackendConfig, context_tokens: int) -> BackendConfig:
         return replace(backend, args={self.context_args[0]: context_tokens, **backend.args})
 
+    def import_environment(self, setup: Setup, python: str, env: Mapping[str, str]) -> dict[str, str]:
+        # Or else asking PyTorch whether there is a GPU starts CUDA.
+        return {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"} if setup.gpus else {}
+
     def flags(self, launch: Launch, own: dict[str, Any]) -> list[str]:
         """Our arguments, overlaid with the user's."""
         setup = launch.setup
@@ -128,12 +132,13 @@ class InstallableEngine(Engine):
                 yield json.dumps(item) if isinstance(item, dict) else str(item)
 
 
-def declare_plugin(folder: str, group: str, module: str) -> None:
-    """With `folder` on its path, an engine calls the module's `register` in each of its processes."""
-    info = Path(folder, f"{module}-0.dist-info")
-    info.mkdir(exist_ok=True)
-    (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {module}\nVersion: 0\n")
-    (info / "entry_points.txt").write_text(f"[{group}]\n{module} = {module}:register\n")
+def plugin_files(group: str, module: str, source: str) -> dict[str, str]:
+    """With these on its path, an engine calls the module's `register` in each of its processes."""
+    return {
+        f"{module}.py": source,
+        f"{module}-0.dist-info/METADATA": f"Metadata-Version: 2.1\nName: {module}\nVersion: 0\n",
+        f"{module}-0.dist-info/entry_points.txt": f"[{group}]\n{module} = {module}:register\n",
+    }
 
 
 def _count(backend: BackendConfig, spellings: tuple[str, ...]) -> int | None:

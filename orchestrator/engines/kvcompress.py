@@ -37,6 +37,9 @@ class KvCompress(Vllm):
             else "has no `python`; build the KV-Compress fork, and name its interpreter there"
         )
 
+    def imports(self, setup: Setup) -> tuple[str, ...]:
+        return ()  # forking it has not been tried
+
     def max_sequences(self, backend: BackendConfig, gpu: Hardware) -> int | None:
         return super().max_sequences(backend, Hardware(True, gpu_memory_bytes=1))  # 256 on every GPU
 

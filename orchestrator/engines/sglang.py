@@ -1,7 +1,7 @@
 """SGLang. Without a GPU its standard wheel runs on plain PyTorch."""
 
-import os
 import re
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from orchestrator.config import shape
 from orchestrator.engines.base import EngineFacts, EngineSample, GetJson, Series, Site
 from orchestrator.engines.builds import Build, release_of
-from orchestrator.engines.installable import InstallableEngine, declare_plugin, dtype_name, mean, total
+from orchestrator.engines.installable import InstallableEngine, dtype_name, mean, plugin_files, total
 from orchestrator.records.config import BackendConfig
 from orchestrator.records.plan import Launch, Setup
 
@@ -34,6 +34,17 @@ _ALLOCATED_DTYPE = re.compile(
 _LARGEST_PREFILL_CHUNK_TOKENS = 16_384  # by default, on any GPU
 _LARGEST_PAGE_TOKENS = 256
 _NOT_SETTINGS = ("internal_states", "launch_command")  # the command holds each launch's port and name
+_IMPORTS = (
+    "sglang.srt.entrypoints.http_server",
+    "sglang.srt.managers.scheduler",
+    "sglang.srt.managers.detokenizer_manager",
+    "sglang.srt.models.registry",
+)
+
+
+@cache
+def _for_cpu(name: str) -> str:
+    return (Path(__file__).with_name("sglang_cpu") / name).read_text()
 
 
 class Sglang(InstallableEngine):
@@ -116,20 +127,28 @@ class Sglang(InstallableEngine):
     def excludes(self, setup: Setup) -> tuple[str, ...]:
         return setup.backend.excludes + (() if setup.gpus else _CUDA_ONLY_PACKAGES)
 
-    def environment(self, setup: Setup, scratch_dir: str) -> dict[str, str]:
+    def environment(self, setup: Setup) -> dict[str, str]:
         # After a crash it would hold the GPUs for over a minute, to collect dumps that nobody has set up.
         dumps = ("SGLANG_PYSPY_DUMP_BEFORE_CRASH", "SGLANG_CUDA_COREDUMP_BEFORE_CRASH")
         env = {name: "0" for name in dumps if name not in setup.backend.env}
-        if setup.gpus <= 1:
-            # PyTorch's TCP rendezvous listens on every interface, and asks DNS who connected.
-            env["SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE"] = f"file://{scratch_dir}/rendezvous"
-        if not setup.gpus:
-            path = [str(Path(__file__).with_name("sglang_cpu"))]
-            if setup.layout and setup.layout.is_mla:
-                declare_plugin(scratch_dir, "sglang.srt.plugins", "torch_native_mla")
-                path.append(scratch_dir)
-            env |= {"SGLANG_USE_CPU_ENGINE": "1", "PYTHONPATH": os.pathsep.join(path)}
-        return env
+        return env if setup.gpus else env | {"SGLANG_USE_CPU_ENGINE": "1"}
+
+    def launch_environment(self, setup: Setup, scratch_dir: str) -> dict[str, str]:
+        if setup.gpus > 1:
+            return {}
+        # PyTorch's TCP rendezvous listens on every interface, and asks DNS who connected.
+        return {"SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE": f"file://{scratch_dir}/rendezvous"}
+
+    def added_files(self, setup: Setup) -> dict[str, str]:
+        if setup.gpus:
+            return {}
+        files = {"sgl_kernel.py": _for_cpu("sgl_kernel.py")}
+        if setup.layout and setup.layout.is_mla:
+            files |= plugin_files("sglang.srt.plugins", "torch_native_mla", _for_cpu("torch_native_mla.py"))
+        return files
+
+    def imports(self, setup: Setup) -> tuple[str, ...]:
+        return _IMPORTS
 
     def profiler_environment(self, trace_dir: str) -> dict[str, str]:
         return {"SGLANG_TORCH_PROFILER_DIR": trace_dir}

@@ -2,12 +2,13 @@
 
 import math
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
 from orchestrator.engines.base import EngineFacts, EngineSample, GetJson, Series, Site
 from orchestrator.engines.builds import HOPPER, Build, release_of
-from orchestrator.engines.installable import InstallableEngine, declare_plugin, dtype_name, mean, total
+from orchestrator.engines.installable import InstallableEngine, dtype_name, mean, plugin_files, total
 from orchestrator.records.config import BackendConfig
 from orchestrator.records.failure import LaunchError
 from orchestrator.records.plan import Hardware, Launch, Setup
@@ -30,6 +31,11 @@ _CHOICE = re.compile(
 _RESOLVED = re.compile(r"LLM engine .* with config: (.*)|Chunked prefill is enabled with (\w+=\d+)")
 _SETTING = re.compile(r"\b(\w+)(?:=|': )(\[[^]]*]|[^,\s(){}]+)(?=[,)}\s]|$)")
 _MODEL_DTYPE = re.compile(r"\bdtype=torch\.(\w+)")
+_IMPORTS = (
+    "vllm.entrypoints.cli.serve",
+    "vllm.v1.engine.core",
+    "vllm.v1.executor.multiproc_executor",
+)
 
 
 class Vllm(InstallableEngine):
@@ -117,14 +123,21 @@ class Vllm(InstallableEngine):
         )
         return super().max_sequences(backend, gpu) or (256 if small else 1024)
 
-    def environment(self, setup: Setup, scratch_dir: str) -> dict[str, str]:
+    def added_files(self, setup: Setup) -> dict[str, str]:
         """A model's imports go in as a plugin, since vLLM loads those in every one of its processes."""
         if not setup.model.imports:
             return {}
-        declare_plugin(scratch_dir, "vllm.general_plugins", "model_imports")
         body = "".join(f"    import {module}\n" for module in setup.model.imports)
-        Path(scratch_dir, "model_imports.py").write_text(f"def register():\n{body}")
-        return {"PYTHONPATH": scratch_dir}
+        return plugin_files("vllm.general_plugins", "model_imports", f"def register():\n{body}")
+
+    def imports(self, setup: Setup) -> tuple[str, ...]:
+        return (*_IMPORTS, "vllm.v1.worker.gpu_worker" if setup.gpus else "vllm.v1.worker.cpu_worker")
+
+    def import_environment(self, setup: Setup, python: str, env: Mapping[str, str]) -> dict[str, str]:
+        variables = super().import_environment(setup, python, env)
+        if setup.gpus:
+            return variables
+        return variables | {"TORCHINDUCTOR_CPP_DYNAMIC_THREADS": "1"} | _cpu_preloads(python, env)
 
     def profiler_environment(self, trace_dir: str) -> dict[str, str]:
         return {"VLLM_TORCH_PROFILER_DIR": trace_dir}  # before 0.13
@@ -209,6 +222,22 @@ class Vllm(InstallableEngine):
             settings=dict(_SETTING.findall(" ".join("".join(parts) for parts in _RESOLVED.findall(log))))
             | (caches[0] if caches else {}),
         )
+
+
+def _cpu_preloads(python: str, env: Mapping[str, str]) -> dict[str, str]:
+    """The allocator and the OpenMP library that its CPU platform preloads, unless the user has."""
+
+    def first_match(pattern: str) -> str | None:
+        found = Path(python).parent.parent.glob(f"lib/python3*/site-packages/{pattern}")
+        return next(map(str, found), None)
+
+    users = env.get("LD_PRELOAD", "")
+    allocator = None if "libtcmalloc" in users else first_match("vllm/libs/libtcmalloc*.so*")
+    openmp = None
+    if not re.search("lib[gi]?omp", users):
+        openmp = first_match("torch.libs/libgomp*.so*") or first_match("torch/lib/libgomp*.so*")
+    preloads = ":".join(filter(None, [allocator, users, openmp]))
+    return {"LD_PRELOAD": preloads} if preloads else {}
 
 
 def _capacity_tokens(caches: list[dict[str, str]], log: str) -> int | None:

@@ -46,7 +46,8 @@ def expand_loads(config: Config, axes: dict[str, list[Any]]) -> list[tuple[dict[
     for values in product(*axes.values()):
         workload = checked(base | dict(zip(axes, values, strict=True)), Workload, "grid.")
         _refuse_contradictions(workload)
-        is_steady = workload.requests is None if workload.steady_state == "auto" else workload.steady_state
+        suits_waves = workload.requests is None and not workload.keep_prefixes
+        is_steady = suits_waves if workload.steady_state == "auto" else workload.steady_state
         point = {axis: getattr(workload, axis) for axis in axes if axis != "input_len"}
         file = workload.trace or workload.prompts
         if file:
@@ -83,6 +84,10 @@ def _refuse_contradictions(workload: Workload) -> None:
         raise UsageError("workload.max_input_len selects from a trace or a prompt file; use input_len")
     if workload.steady_state is True and not workload.concurrency:
         raise UsageError("workload.steady_state is for a closed loop; give workload.concurrency too")
+    if workload.steady_state is True and workload.keep_prefixes:
+        raise UsageError(
+            "workload.steady_state adds requests, which changes what keep_prefixes shares; set it to false"
+        )
     if workload.keep_prefixes and not workload.prompts:
         raise UsageError("workload.keep_prefixes is for a prompt file; use prefix_ratio")
     ours = _OUR_BODY_FIELDS & workload.extra_body.keys()

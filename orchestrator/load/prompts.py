@@ -131,7 +131,7 @@ class Prompter:
         return Request(
             wire=self._wire(prompt, item.output_len, item.input_len),
             output_tokens=item.output_len,
-            may_stop_early=self.workload.extra_body.get("ignore_eos") is False,
+            may_stop_early=self.workload.may_stop_early,
             has_token_ids=self.text is None,
             input_tokens=item.input_len,
             input_slack_tokens=slack,

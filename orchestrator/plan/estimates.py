@@ -46,8 +46,9 @@ class Estimates:
             before = timed.get(position_across_versions(planned_result(cell)))
             if before and before.cell_s:
                 self.learn_cell(cell.index, before.cell_s)
-            if before and before.startup_s:
-                startups_s.append(before.startup_s)
+            startup_s = before and (before.ready_s if group.forks else before.startup_s)
+            if startup_s:
+                startups_s.append(startup_s)
         if startups_s:
             self.learn_startup(group, startups_s[0])
 

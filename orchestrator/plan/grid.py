@@ -19,6 +19,7 @@ from orchestrator.plan.kv_fit import kv_fit
 from orchestrator.plan.limits import context_tokens_for, why_impossible
 from orchestrator.plan.quality import is_probed
 from orchestrator.plan.setups import build_setup, gpus_for, plain_layout
+from orchestrator.plan.starts import with_starts
 from orchestrator.records.config import Config
 from orchestrator.records.failure import Cause, Failure
 from orchestrator.records.inputs import Compression, Inputs
@@ -53,7 +54,7 @@ def make_plan(config: Config, inputs: Inputs, hardware: Hardware) -> Plan:
         probed = is_probed(config.quality, setup, engine_for(setup.backend.kind).installable)
         cells[index] = replace(cells[index], interim_checks=interim_checks, probed=probed)
     repeats = 1 if config.launches == "auto" else config.launches
-    groups = _groups(config, cells, bases)
+    groups = with_starts(_groups(config, cells, bases), config)
     return Plan(config, hardware, tuple(cells), groups, repeats, pairs, unlike_pairs, interim_checks)
 
 

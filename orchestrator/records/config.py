@@ -62,6 +62,10 @@ class Workload(Section, frozen=True, kw_only=True):
         return self.concurrency if self.concurrency and self.steady_state is True else 0
 
     @property
+    def may_stop_early(self) -> bool:
+        return self.extra_body.get("ignore_eos") is False
+
+    @property
     def sent_requests(self) -> int:
         """In each round, with about one wave of filler."""
         return (self.requests or 0) + 2 * self.wave_requests
@@ -98,6 +102,7 @@ class BackendConfig(Section, frozen=True, kw_only=True):
     url: str | None = None
     served_model: str | None = None
     api_key_env: str | None = None
+    start: Literal["fork", "plain"] | None = None
 
     @property
     def is_ours_to_install(self) -> bool:
@@ -163,6 +168,7 @@ class Config(Section, frozen=True, kw_only=True):
     workload: Workload
     rounds: Count | Literal["auto"]
     launches: Annotated[int, Meta(ge=1, le=50)] | Literal["auto"]
+    start: Literal["auto", "fork", "plain"] = "plain"  # as stored sweeps without it did
     seed: Annotated[int, Meta(ge=0)]
     dummy_weights: bool
     kv_budget: str | int | None

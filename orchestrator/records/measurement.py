@@ -55,6 +55,7 @@ class Provenance(Struct, frozen=True, kw_only=True):
     client_packages: Mapping[str, str | None] = {}
     arguments: dict[str, Any] = {}
     command: list[str] = []
+    is_forked: bool = False
     environment: dict[str, str] = {}
     packages: Mapping[str, str | None] = {}  # None if its metadata names no version
     engine_settings: dict[str, Any] = {}
@@ -71,6 +72,8 @@ class LaunchFacts(Struct, frozen=True, kw_only=True):
     kv_window_tokens: int | None = None
     profiler: str | None = None
     weights: str | None = None
+    start: str | None = None
+    ready_s: float | None = None
     startup_s: float | None = None
 
 
@@ -147,7 +150,13 @@ class Occupied(Struct, frozen=True):
     reason: str
 
 
-Event = Activity | Outcome | Identified | Occupied
+class CannotFork(Struct, frozen=True):
+    """So that what is compared starts alike, the rest of the sweep starts plainly."""
+
+    reason: str
+
+
+Event = Activity | Outcome | Identified | Occupied | CannotFork
 
 
 def failed_outcome(launch: Launch, cell: Cell, failure: Failure, is_transient: bool = False) -> Outcome:

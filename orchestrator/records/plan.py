@@ -14,6 +14,7 @@ from orchestrator.records.model import Model
 from orchestrator.records.result import KvFit
 
 PROFILE_REPEAT = -1  # marks a launch that profiles, and measures nothing
+FILLER_WAVES_FOR_UNKNOWN_LENGTHS = 40
 
 
 class Hardware(Struct, frozen=True):
@@ -74,6 +75,8 @@ class Load(Struct, frozen=True, kw_only=True):
         """Enough to keep every slot busy for as long as the longest measured reply can last."""
         if not self.workload.wave_requests:
             return 0
+        if self.workload.may_stop_early:
+            return self.workload.wave_requests * FILLER_WAVES_FOR_UNKNOWN_LENGTHS
         lengths = [item.output_len for item in self.items]
         if lengths:
             longest_over_mean = max(lengths) * len(lengths) / sum(lengths)
@@ -121,6 +124,7 @@ class Launch(Struct, frozen=True):
     cells: tuple[Cell, ...]
     is_compared: bool  # its family has another group
     is_trial: bool = False  # it ends once the engine has answered a request
+    forks: bool = False  # from a process that has imported the engine
 
     @property
     def name(self) -> str:

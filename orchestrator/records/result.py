@@ -213,12 +213,20 @@ class CellResult(KvFit, frozen=True, kw_only=True):
     mean_dispatch_lag_ms: Annotated[float | None, Number("The client's mean lag in sending", "ms")] = None
     max_dispatch_lag_ms: Annotated[float | None, Number("The client's longest lag in sending", "ms")] = None
     mean_read_lag_ms: Annotated[float | None, Number("The client's mean lag in reading", "ms")] = None
+    start: Annotated[
+        str | None,
+        Text("How its launches started", meaning="`fork`, `plain` or `fork+plain`."),
+    ] = None
+    ready_s: Annotated[
+        float | None,
+        Number("Our wait for a launch", "s", meaning="Until the first generation."),
+    ] = None
     startup_s: Annotated[
         float | None,
         Number(
             "Start-up",
             "s",
-            meaning="Until the first generation. Cold starts count only if there was no other.",
+            meaning="Of a plain start, until the first generation. A cold one counts only if alone.",
             rule=_lower(threshold_pct=20, noise_pct=7),
         ),
     ] = None

@@ -43,6 +43,7 @@ def recipe_for(cell: Cell, config: Config, context_tokens: int) -> Recipe:
         "workload": cell.workload,
         "rounds": config.rounds,
         "launches": config.launches,
+        "start": config.start,
         "seed": config.seed,
         "kv_budget": config.kv_budget,
         "dummy_weights": setup.dummy_weights,

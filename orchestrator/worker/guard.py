@@ -13,10 +13,11 @@ import os
 import re
 import select
 import signal
-import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -57,15 +58,32 @@ def _free_middle_of_log() -> None:
         ctypes.CDLL(None).fallocate(sys.stdout.fileno(), FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE, *span)
 
 
-def main(grace_s: float, fatal: LogWatch, command: list[str]) -> int:
+def guard(grace_s: float, fatal_pattern: str) -> int | None:
+    """Returns twice, as a fork does: None in a new process, and its exit code here once nothing is left."""
+    adopt_orphans(True)
     inner = os.fork()
-    if not inner:
-        os.setsid()
-    # Orphans now become our children, even those that left the process group.
-    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    if inner:
+        return _exit_code_of(lambda: os.waitstatus_to_exitcode(os.waitpid(inner, 0)[1]))
+    os.setsid()
+    adopt_orphans(True)
+    guarded = os.fork()
+    if guarded:
+        os._exit(_exit_code_of(lambda: _watch(psutil.Process(guarded), grace_s, LogWatch(fatal_pattern))))
+    os.setsid()
+    with Path(os.devnull).open() as nothing:
+        os.dup2(nothing.fileno(), sys.stdin.fileno())
+    return None
+
+
+def adopt_orphans(is_on: bool) -> None:
+    """A descendant whose parent ends becomes our child, even one that left the process group."""
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, int(is_on), 0, 0, 0)
+
+
+def _exit_code_of(wait: Callable[[], int]) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        code = os.waitstatus_to_exitcode(os.waitpid(inner, 0)[1]) if inner else _run(command, grace_s, fatal)
+        code = wait()
     except KeyboardInterrupt:
         code = -signal.SIGTERM
     finally:
@@ -74,30 +92,30 @@ def main(grace_s: float, fatal: LogWatch, command: list[str]) -> int:
     return code if code >= 0 else 128 - code
 
 
-def _run(command: list[str], grace_s: float, fatal: LogWatch) -> int:
-    try:
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
-    except OSError as error:
-        print(f"error: cannot run {command[0]}: {error.strerror}", flush=True)
-        return 127
-    while process.poll() is None:
+def _watch(process: psutil.Process, grace_s: float, fatal: LogWatch) -> int:
+    while (code := _wait(process, 0)) is None:
         if select.select([sys.stdin], [], [], 5 * POLL_S)[0]:
             _ask_to_stop(process, grace_s)
-            break
+            return _wait(process, 0) or 0
         _free_middle_of_log()
         if fatal.has_matched():
-            with suppress(subprocess.TimeoutExpired):
-                return process.wait(LAST_WORDS_S)
-            return -signal.SIGKILL  # as it is about to be
-    return process.returncode or 0
+            code = _wait(process, LAST_WORDS_S)
+            return -signal.SIGKILL if code is None else code  # as it is about to be
+    return code
 
 
-def _ask_to_stop(process: subprocess.Popen[bytes], grace_s: float) -> None:
+def _wait(process: psutil.Process, timeout_s: float) -> int | None:
+    try:
+        return int(process.wait(timeout_s) or 0)
+    except psutil.TimeoutExpired:
+        return None
+
+
+def _ask_to_stop(process: psutil.Process, grace_s: float) -> None:
     """The command first, then what it leaves behind: a shell does not pass the signal on to `docker run`."""
     deadline = time.monotonic() + grace_s
     process.terminate()
-    with suppress(subprocess.TimeoutExpired):
-        process.wait(grace_s)
+    _wait(process, grace_s)
     left = psutil.Process().children(recursive=True)
     for descendant in left:
         with suppress(psutil.Error):
@@ -113,5 +131,18 @@ def _kill_descendants() -> None:
         psutil.wait_procs(descendants, POLL_S)
 
 
+def main(grace_s: float, fatal_pattern: str, command: list[str]) -> int:
+    code = guard(grace_s, fatal_pattern)
+    if code is not None:
+        return code
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    try:
+        os.execvp(command[0], command)
+    except OSError as error:
+        print(f"error: cannot run {command[0]}: {error.strerror}", flush=True)
+        return 127
+
+
 if __name__ == "__main__":
-    sys.exit(main(float(sys.argv[1]), LogWatch(sys.argv[2]), sys.argv[3:]))
+    sys.exit(main(float(sys.argv[1]), sys.argv[2], sys.argv[3:]))

@@ -17,6 +17,7 @@ from orchestrator.records.config import Config
 from orchestrator.records.failure import ENGINE_CAUSES, Cause, Failure, LaunchError
 from orchestrator.records.measurement import (
     Activity,
+    CannotFork,
     Event,
     Identified,
     LaunchFacts,
@@ -24,10 +25,11 @@ from orchestrator.records.measurement import (
     Outcome,
     failed_outcome,
 )
-from orchestrator.records.plan import Cell, Launch
+from orchestrator.records.plan import PROFILE_REPEAT, Cell, Launch
 from orchestrator.records.result import STARTUP
 from orchestrator.worker.bench import Bench, ProbeError
 from orchestrator.worker.claims import other_process_among
+from orchestrator.worker.fork_client import ForkRefused
 from orchestrator.worker.gpus import Gpus, visible_gpus
 from orchestrator.worker.measure import CellRun
 from orchestrator.worker.profile import profile
@@ -39,6 +41,7 @@ from orchestrator.worker.sampler import Sampler
 from orchestrator.worker.server import Server, serve
 
 PORT_ATTEMPTS = 3
+_MAY_COME_OF_FORKING = ENGINE_CAUSES - {Cause.CACHE_TOO_SMALL}
 
 
 class LaunchRun:
@@ -49,10 +52,13 @@ class LaunchRun:
         withdrawn: Container[int],
         config: Config,
         cwd: str,
+        fork_servers: str | None = None,
     ) -> None:
         """Cells may be added to `withdrawn` at any time, and are then passed over."""
         self.launch, self.setup, self.config, self.cwd = launch, launch.setup, config, cwd
         self._withdrawn = withdrawn
+        self._fork_servers = fork_servers if launch.forks and launch.repeat != PROFILE_REPEAT else None
+        self._why_not_forked: str | None = None
         backend = self.setup.backend
         self.gpus = visible_gpus() if self.setup.gpus else Gpus("")
         arguments = backend.args or {"command": backend.command or None}
@@ -77,6 +83,7 @@ class LaunchRun:
         restart_if_cold = bool(
             ours and self.setup.gpus and not (self.setup.kv_budget_bytes or self.launch.is_trial)
         )
+        may_fall_back = not self.setup.backend.start  # or else forking is what is being tested
         ports_left = PORT_ATTEMPTS
         while True:
             try:
@@ -84,12 +91,24 @@ class LaunchRun:
                     return
                 restart_if_cold = False
                 yield Activity("restarting, now that its compile cache is warm")
+            except ForkRefused as error:
+                if not may_fall_back:
+                    yield from self._fail_all(Failure(Cause.SETUP, f"it cannot be forked: {error}"))
+                    return
+                yield self._give_up_forking(str(error))
             except LaunchError as error:
                 ports_left -= 1
-                if not (ports_left and self._server and self._server.lost_its_port()):
+                if ports_left and self._server and self._server.lost_its_port():
+                    yield Activity("restarting, as something else took its port")
+                elif self._fork_servers and may_fall_back and error.failure.cause in _MAY_COME_OF_FORKING:
+                    yield self._give_up_forking(f"when forked, {error}")
+                else:
                     yield from self._fail_all(error.failure)
                     return
-                yield Activity("restarting, as something else took its port")
+
+    def _give_up_forking(self, reason: str) -> Activity:
+        self._fork_servers, self._why_not_forked = None, reason
+        return Activity("starting plainly, as the forked start failed")
 
     def _fail_all(self, failure: Failure) -> Iterator[Outcome]:
         is_shared = bool(self.gpus.pids()) and not self.config.ray.allow_busy_gpus  # ours are gone by now
@@ -101,11 +120,14 @@ class LaunchRun:
 
     def _serve_and_measure(self, restart_if_cold: bool) -> Generator[Event, None, bool]:
         """Returns False if it stopped at a cold start, where compiling takes memory from the KV cache."""
-        with serve(self.launch, self.config, self.cwd) as server:
+        with serve(self.launch, self.config, self.cwd, self._fork_servers) as server:
             self._server = server
+            if server.process:
+                self.facts = replace(self.facts, start="fork" if self._fork_servers else "plain")
             self.provenance = replace(
                 self.provenance,
                 command=server.command,
+                is_forked=bool(self._fork_servers),
                 environment=server.environment,
                 packages=server.packages,
             )
@@ -115,6 +137,8 @@ class LaunchRun:
                 bench = self._wait_until_ready(server, weights)
             finally:
                 self.startup_log = server.log()
+            if self._why_not_forked:  # only now is it clear that the fork was at fault
+                yield CannotFork(self._why_not_forked)
             if self.started_cold and restart_if_cold:
                 return False
             yield Identified(self.facts, {})
@@ -154,7 +178,7 @@ class LaunchRun:
         vocab_size = shape.vocab_size(self.setup.model.config) or 0
         bench = Bench(self.config, server.target, name, vocab_size, self.seed, self.launch.repeat, sampler)
         self._accepted_cell = wait_until_generating(server, bench, self.launch.cells, deadline_s)
-        startup_s = time.monotonic() - server.started_s if server.process else None
+        ready_s = time.monotonic() - server.started_s if server.process else None
         found = sampler.engine.facts(self.setup, sampler.series(), server.target.get_json, server.log())
         self.provenance = replace(self.provenance, engine_settings=found.settings, kernels=found.kernels)
         problem = sampler.engine.why_budget_is_unmet(self.setup, found)
@@ -171,7 +195,8 @@ class LaunchRun:
             kv_capacity_tokens=found.kv_capacity_tokens,
             kv_window_tokens=found.kv_window_tokens,
             weights=weights,
-            startup_s=startup_s,
+            ready_s=ready_s,
+            startup_s=None if self._fork_servers else ready_s,
         )
         return bench
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Generator
+from itertools import takewhile
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,7 +16,7 @@ from orchestrator.engines.base import EngineSample
 from orchestrator.load.reply import Request
 from orchestrator.load.schedule import schedule, warmup
 from orchestrator.load.table import as_steady_state, as_warmup
-from orchestrator.records.failure import Failure
+from orchestrator.records.failure import Cause, Failure
 from orchestrator.records.measurement import Activity, Measurement, Sample
 from orchestrator.records.plan import Cell, Item
 from orchestrator.worker import rate_search
@@ -66,7 +67,8 @@ class CellRun:
         rate = self._workload.rate
         try:
             items = self._items(None if rate == "search" else rate)
-            yield from self._round(warmup(self._cell.load, items), "warming up")
+            warmup_items = warmup(self._cell.load, items)
+            yield from self._round(warmup_items, "warming up")
             if rate == "search":
                 best_rate = yield from self._search_rate(items)
                 items = self._items(best_rate)
@@ -77,10 +79,9 @@ class CellRun:
                 sent = yield from self._round(items, f"round {len(speeds)}")
                 candidates.append(sent)
                 speeds.append(_speed(sent, items))
-                if self._workload.wave_requests:
-                    speeds[0] = speeds[-1] * _opening_speed_ratio(
-                        candidates[0], sent, self._workload.wave_requests
-                    )
+                if rate != "search" and warmup_items != items:
+                    shared = _shared_beginning(warmup_items, items)
+                    speeds[0] = speeds[-1] * _opening_speed_ratio(candidates[0], sent, shared)
             return self._result(candidates[first:])
         except _RequestsFailed:
             return self._result(self._rounds[-1:])
@@ -94,6 +95,8 @@ class CellRun:
         limits_ms = self._workload.limits_ms
         while rate := rate_search.next_rate(capacity, self._trials):
             sent = yield from self._round(self._items(rate), f"trying {rate:.3g} requests/s")
+            if not can_check(without_unproven_times(sent.requests), limits_ms):  # a pause looks the same
+                sent = yield from self._round(self._items(rate), f"trying {rate:.3g} requests/s again")
             requests = sent.requests
             if not can_check(without_unproven_times(requests), limits_ms):
                 self._trials.clear()  # a stream that was held back can prove no rate
@@ -147,6 +150,18 @@ class CellRun:
         )
         return self._rounds[-1]
 
+    def _lack_of_filler(self, counted: list[_Round]) -> Failure | None:
+        workload = self._workload
+        if not (workload.wave_requests and workload.may_stop_early):
+            return None
+        prepared = workload.wave_requests + (workload.requests or 0) + self._cell.load.filler_requests
+        if all(len(sent.requests) < prepared for sent in counted):
+            return None
+        reason = "some replies were so much longer than the rest that the load fell before they ended"
+        return Failure(
+            Cause.SETUP, f"{reason}; lower workload.output_len, or set workload.steady_state=false"
+        )
+
     def _result(self, counted: list[_Round]) -> tuple[Measurement, pa.Table]:
         numbers = {sent.number for sent in counted}
         tables = [
@@ -154,7 +169,7 @@ class CellRun:
         ]
         requests = pa.concat_tables(tables)
         cached_tokens = _cached_tokens(counted)
-        invalid = why_invalid(requests, self.failures, cached_tokens)
+        invalid = why_invalid(requests, self.failures, cached_tokens) or self._lack_of_filler(counted)
         queued = _increase(counted, lambda read: read.queued_total)
         if self._workload.wave_requests:
             queued = None  # the engine's counter includes the opening burst, which TTFT leaves out
@@ -170,7 +185,9 @@ class CellRun:
             status="invalid" if invalid else "ok",
             cause=invalid.cause if invalid else None,
             reason=invalid.reason if invalid else None,
-            note=rate_search.caveat(self._trials) if self._trials and not invalid else None,
+            note=rate_search.caveat(self._trials)
+            if self._workload.rate == "search" and not invalid
+            else None,
             prompt_format="text" if self._prompter.text else "token ids",
             max_rate=rate_search.best_rate(self._trials),
             warmup_s=sum(sent.taken_s for sent in self._rounds) - measuring_s,
@@ -195,10 +212,15 @@ def _speed(sent: _Round, items: list[Item]) -> float:
     return float(1 / pc.mean(requests["e2el_ms"]).as_py())
 
 
-def _opening_speed_ratio(cold: _Round, later: _Round, wave_requests: int) -> float:
-    """The first round is only a burst, which is slow even when warm. So it is set against a later burst."""
-    cold_ms = pc.mean(cold.requests["e2el_ms"][:wave_requests]).as_py()
-    later_ms = pc.mean(later.requests["e2el_ms"][:wave_requests]).as_py()
+def _shared_beginning(warmup_items: list[Item], items: list[Item]) -> int:
+    pairs = zip(warmup_items, items, strict=False)
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+
+
+def _opening_speed_ratio(cold: _Round, later: _Round, requests: int) -> float:
+    """The first round is only the opening of the others, and so is set against their opening."""
+    cold_ms = pc.mean(cold.requests["e2el_ms"][:requests]).as_py()
+    later_ms = pc.mean(later.requests["e2el_ms"][:requests]).as_py()
     return float(later_ms / cold_ms)
 
 

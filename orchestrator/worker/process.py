@@ -9,6 +9,7 @@ from typing import Self
 
 import psutil
 
+from orchestrator.worker.fork_client import ForkedGuard
 from orchestrator.worker.root_cause import root_cause
 
 MAX_LOG_BYTES = 4 * 2**20  # of a longer stretch of the log, the two ends are kept
@@ -22,10 +23,20 @@ class GuardedProcess:
         cwd: str | None,
         grace_s: float,
         fatal_pattern: str = "",
+        *,
+        files: Sequence[int] = (),
+        fork_server: str | None = None,
     ) -> None:
-        """It is killed if it lingers after logging something that matches `fatal_pattern`."""
-        guard = str(Path(__file__).with_name("guard.py"))
+        """It is killed if it lingers after logging something that matches `fatal_pattern`.
+
+        With the address of a `fork_server`, the command must be `python -m`, and ForkRefused may be raised.
+        """
         self._log = os.fdopen(os.memfd_create("log"), "w+b")  # on no disk, which it could fill
+        self._guard: subprocess.Popen[bytes] | ForkedGuard
+        if fork_server:
+            self._guard = ForkedGuard(fork_server, command, env, grace_s, fatal_pattern, self._log.fileno())
+            return
+        guard = str(Path(__file__).with_name("guard.py"))
         self._guard = subprocess.Popen(
             [sys.executable, "-I", guard, str(grace_s), fatal_pattern, *command],
             stdin=subprocess.PIPE,
@@ -34,6 +45,7 @@ class GuardedProcess:
             env=env,
             cwd=cwd,
             start_new_session=True,
+            pass_fds=files,
         )
 
     def __enter__(self) -> Self:
@@ -74,6 +86,6 @@ class GuardedProcess:
         return os.pread(self._log.fileno(), size_bytes, from_byte)
 
     def how_it_ended(self, from_byte: int = 0) -> str:
-        code = self._guard.returncode
+        code = self._guard.returncode or 0
         how = f"was killed by signal {code - 128}" if code > 128 else f"exited with code {code}"
         return f"{how}: {root_cause(self.log(from_byte))}"

@@ -20,12 +20,21 @@ def next_rate(capacity: float, trials: Sequence[Trial]) -> float | None:
     pass above it, but only because it ends before its queue has grown."""
     if not trials:
         return capacity
-    passed, failed = best_rate(trials), min((t.rate for t in trials if not t.passed), default=None)
+    passed, failed = best_rate(trials), _lowest_failed_rate(trials)
     if failed is None:
         return None
     if passed is None:
         return failed / 2 if failed * trials[-1].mean_e2el_s > LIGHTEST_LOAD else None
-    return math.sqrt(passed * failed) if failed / passed > PRECISION else None
+    if failed / passed > PRECISION:
+        return math.sqrt(passed * failed)
+    # The answer rests on this failure, which a passing disturbance may have caused.
+    is_confirmed = sum(trial.rate == failed for trial in trials) > 1
+    return None if is_confirmed else failed
+
+
+def _lowest_failed_rate(trials: Sequence[Trial]) -> float | None:
+    passed = best_rate(trials) or 0
+    return min((trial.rate for trial in trials if trial.rate > passed), default=None)
 
 
 def best_rate(trials: Sequence[Trial]) -> float | None:
@@ -33,8 +42,10 @@ def best_rate(trials: Sequence[Trial]) -> float | None:
 
 
 def caveat(trials: Sequence[Trial]) -> str | None:
+    if not trials:
+        return "no rate was searched for, as streams that were held back cannot show that a limit is met"
     if best_rate(trials) is None:
         return f"no rate met the limits, down to {trials[-1].rate:.3g} requests/s"
-    if all(trial.passed for trial in trials):
+    if _lowest_failed_rate(trials) is None:
         return "the limits held up to the throughput with all requests at once; more requests may raise it"
     return None

@@ -20,32 +20,15 @@ from orchestrator.records.failure import Cause, LaunchError
 from orchestrator.records.plan import PROFILE_REPEAT, Launch, Setup
 from orchestrator.worker.cache import built_once
 from orchestrator.worker.claims import take
-from orchestrator.worker.environments import engine_caches, ensure_python, installed_packages
+from orchestrator.worker.environments import ensure_python
+from orchestrator.worker.fork_servers import address_of
 from orchestrator.worker.gpus import visible_gpus
 from orchestrator.worker.process import GuardedProcess
 from orchestrator.worker.provenance import describe_environment
+from orchestrator.worker.runtime import engine_runtime, working_folder
 from orchestrator.worker.weights import ensure_model
 
 PORTS = range(20_000, 32_000)  # below the ephemeral range, which outgoing connections draw from
-_PRIVATE = {
-    "VLLM_NO_USAGE_STATS": "1",
-    "DO_NOT_TRACK": "1",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-    "VLLM_HOST_IP": "127.0.0.1",
-    "SGLANG_HOST_IP": "127.0.0.1",
-    "GLOO_SOCKET_IFNAME": "lo",
-}
-# By default these are shared between versions, and some lie in /tmp.
-_COMPILE_CACHES = (
-    "VLLM_CACHE_ROOT",
-    "SGLANG_CACHE_DIR",
-    "SGLANG_JIT_CACHE_DIR",
-    "SGLANG_DG_CACHE_DIR",
-    "TORCHINDUCTOR_CACHE_DIR",
-    "TRITON_CACHE_DIR",
-    "FLASHINFER_WORKSPACE_BASE",
-    "TVM_FFI_CACHE_DIR",
-)
 
 
 @dataclass
@@ -90,7 +73,8 @@ def _is_first_start(setup: Setup, compiled: Path) -> bool:
 
 
 @contextmanager
-def serve(launch: Launch, config: Config, cwd: str) -> Iterator[Server]:
+def serve(launch: Launch, config: Config, cwd: str, fork_servers: str | None = None) -> Iterator[Server]:
+    """With the name of the sweep's `fork_servers`, the engine is forked, or else ForkRefused is raised."""
     setup, backend = launch.setup, launch.setup.backend
     engine = engine_for(backend.kind)
     if backend.url:
@@ -100,13 +84,11 @@ def serve(launch: Launch, config: Config, cwd: str) -> Iterator[Server]:
     with ExitStack() as stack:
         port = stack.enter_context(_reserved_port())
         scratch_dir = stack.enter_context(tempfile.TemporaryDirectory())
-        env = _environment(setup, python, scratch_dir)
+        runtime = stack.enter_context(engine_runtime(setup, python, config.cache_path))
+        packages, compiled = runtime.packages, runtime.compiled
+        env = runtime.variables | engine.launch_environment(setup, scratch_dir)
         trace_dir = scratch_dir if launch.repeat == PROFILE_REPEAT else None
         env |= engine.profiler_environment(trace_dir) if trace_dir else {}
-        packages = installed_packages(python, env) if python else {}
-        compiled = python and stack.enter_context(engine_caches(setup, python, packages, config.cache_path))
-        if compiled:
-            env = {variable: str(compiled / variable.lower()) for variable in _COMPILE_CACHES} | env
         # Two servers can share a port without an error; only ours answers to this name.
         name = f"model-{uuid.uuid4().hex[:12]}"
         cards = visible_gpus().cards() if setup.gpus else []
@@ -122,35 +104,26 @@ def serve(launch: Launch, config: Config, cwd: str) -> Iterator[Server]:
         )
         env |= {variable: fill(env[variable], site) for variable in backend.env}
         command = engine.command(launch, site)
-        working_dir = cwd if Path(cwd).is_dir() else None
-        process = GuardedProcess(command, env, working_dir, engine.stop_grace_s, engine.fatal_pattern)
+        described = describe_environment(env, setup)
+        address = None
+        if fork_servers:
+            address = address_of(fork_servers, setup)
+            env |= engine.import_environment(setup, python, env)
+        process = GuardedProcess(
+            command, env, working_folder(cwd), engine.stop_grace_s, engine.fatal_pattern, fork_server=address
+        )
         yield Server(
             target=Target(f"http://127.0.0.1:{port}", _api_key(setup, env)),
             served_model=name if engine.installable else backend.served_model,
             process=stack.enter_context(process),
             command=command,
-            environment=describe_environment(env, setup),
+            environment=described,
             packages=packages,
             model_path=model_path,
             trace_dir=trace_dir,
             port=port,
             is_first_start=lambda: bool(compiled and _is_first_start(setup, compiled)),
         )
-
-
-def _environment(setup: Setup, python: str, scratch_dir: str) -> dict[str, str]:
-    env = dict(os.environ) | _PRIVATE | {"PYTHONUNBUFFERED": "1", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-    if not setup.gpus:
-        env["CUDA_VISIBLE_DEVICES"] = ""
-    if python:
-        # PYTHONSAFEPATH: a checkout in the working folder must not replace the version under test.
-        env |= {"PATH": f"{Path(python).parent}{os.pathsep}{env.get('PATH', '')}", "PYTHONSAFEPATH": "1"}
-        if not setup.backend.python and setup.backend.version:
-            env.pop("PYTHONPATH", None)
-    env |= {name: str(v).lower() if isinstance(v, bool) else str(v) for name, v in setup.backend.env.items()}
-    for name, value in engine_for(setup.backend.kind).environment(setup, scratch_dir).items():
-        env[name] = os.pathsep.join(filter(None, [value, env.get(name)])) if name == "PYTHONPATH" else value
-    return env
 
 
 def _api_key(setup: Setup, env: dict[str, str]) -> str | None:

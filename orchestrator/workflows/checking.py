@@ -7,7 +7,7 @@ from orchestrator.checks.records import Check
 from orchestrator.checks.storage import disk_checks
 from orchestrator.cluster.devices import Devices
 from orchestrator.cluster.inspection import WHOLE_CLUSTER, ThisMachine, inspect
-from orchestrator.cluster.pool import open_pool
+from orchestrator.cluster.session import open_pool
 from orchestrator.cluster.trial import try_launches
 from orchestrator.errors import UsageError
 from orchestrator.records.config import Config

@@ -133,7 +133,7 @@ def _hardware_here(config: Config) -> Hardware:
 
 def _hardware_of_cluster(config: Config) -> Hardware:
     """A cluster is always expected to have GPUs: falling back to the CPU there would go unnoticed."""
-    from orchestrator.cluster.pool import open_pool  # slow to import, and `plan` does without
+    from orchestrator.cluster.session import open_pool  # slow to import, and `plan` does without
 
     with open_pool(config) as pool:
         cards = [card for node in pool.nodes() for card in node.cards]

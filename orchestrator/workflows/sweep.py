@@ -24,6 +24,7 @@ from orchestrator.store.location import writable_store
 from orchestrator.store.publisher import Publisher
 from orchestrator.store.tracking import Tracker
 from orchestrator.text import counted
+from orchestrator.worker.fork_servers import importing_ahead
 from orchestrator.workflows.ending import Ending
 from orchestrator.workflows.planning import launch_count
 
@@ -38,16 +39,17 @@ def run_sweep(
     purpose: Purpose = "sweep",
 ) -> Ending:
     """The time budget counts from `began_s`, or else from now."""
-    tracker = Tracker(writable_store(plan.config.output_dir), create=True)
-    journal = Journal.of(new_sweep_id(), plan.config.output_dir)
-    with journal.locked():
-        try:
-            journal.create(header_of(plan, journal.sweep_id, purpose, overrides, catalog))
-            return continue_sweep(plan, journal, tracker, began_s)
-        except Exception:
-            if not any(journal.entries()):  # refused: there is nothing to resume
-                journal.discard()
-            raise
+    with importing_ahead(plan):
+        tracker = Tracker(writable_store(plan.config.output_dir), create=True)
+        journal = Journal.of(new_sweep_id(), plan.config.output_dir)
+        with journal.locked():
+            try:
+                journal.create(header_of(plan, journal.sweep_id, purpose, overrides, catalog))
+                return continue_sweep(plan, journal, tracker, began_s)
+            except Exception:
+                if not any(journal.entries()):  # refused: there is nothing to resume
+                    journal.discard()
+                raise
 
 
 def continue_sweep(plan: Plan, journal: Journal, tracker: Tracker, began_s: float | None = None) -> Ending:

@@ -79,6 +79,7 @@ def options(argv):
         "cached-in-usage": 0,  # tokens that each reply says were cached
         "drop-request": 0,  # it reads the request of this number, waits 0.8 s and closes the connection
         "buffer-every": 0,  # one reply in so many is held back
+        "long-every": 0,  # without ignore_eos, only one reply in so many goes on past two tokens
         "log-mib": 0,  # written at its start
         "linger-after": "",  # it logs this at its start, and then neither serves nor exits
     }.items():
@@ -222,6 +223,7 @@ class Handler(BaseHTTPRequestHandler):
         with self.server.lock:
             self.server.bodies.append(body)
             is_turn = args.buffer_every and len(self.server.bodies) % args.buffer_every == 0
+            self.stops_early = args.long_every and len(self.server.bodies) % args.long_every
         self.is_buffered = args.buffered or is_turn
         self.server.trace("requests", body)
         if len(self.server.bodies) == args.drop_request:
@@ -266,6 +268,9 @@ class Handler(BaseHTTPRequestHandler):
                 self.server.free_at_s = received_s + args.ttft_ms / 1e3
         tpot_ms = args.tpot_ms * (args.slower if len(prompt) >= args.slow_from else 1)
         tokens = body["max_tokens"] - (len(prompt) == args.short_at)
+        finish = "length"
+        if self.stops_early and not body["ignore_eos"] and tokens > 2:
+            tokens, finish = 2, "stop"
         if chat:
             self.event(choices=[{"delta": {"role": "assistant", "content": ""}}])
         for token in range(tokens):
@@ -276,7 +281,7 @@ class Handler(BaseHTTPRequestHandler):
             sent_with = tokens - 1 if self.is_buffered else token
             time.sleep(max(0, received_s + (args.ttft_ms + sent_with * tpot_ms) / 1e3 - time.monotonic()))
             text = {"delta": {"content": word}} if chat else {"text": word}
-            self.event(choices=[{**text, "finish_reason": "length" if token == tokens - 1 else None}])
+            self.event(choices=[{**text, "finish_reason": finish if token == tokens - 1 else None}])
         return tokens
 
     def event(self, **fields):
