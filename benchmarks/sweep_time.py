@@ -1,8 +1,7 @@
-"""The wall time of one grid on real vLLM: ours, and that of `vllm bench sweep serve`.
+"""The wall time of one grid on a real engine: ours, with plain starts, and `vllm bench sweep serve`'s.
 
-sweep_time.py OVERRIDES...     they must name one model, vLLM backends of one version, and fixed rounds
-
-Both get the same server commands and environment, lengths, requests and measured rounds.
+The overrides must name one model, backends of one version, and fixed rounds. The peer gets the same server
+commands and environment, lengths, requests and measured rounds. The contenders take turns.
 """
 
 import json
@@ -12,13 +11,15 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
-
-import clients
+from statistics import median
 
 from orchestrator.cli.arguments import Parser
 from orchestrator.records.plan import Launch, Plan
 from orchestrator.store.journal import Journal
+from orchestrator.text import REDACTED
+from orchestrator.worker.fork_servers import SERVERS_OF_THIS_DRIVER, importing_ahead
 from orchestrator.worker.readiness import wait_until_listed
 from orchestrator.worker.server import serve
 from orchestrator.workflows.planning import plan_for
@@ -35,20 +36,16 @@ SERVER = '#!/bin/sh\neval "n=\\${$#}"\nexec sh "$(dirname "$0")/launch-$n.sh"\n'
 
 def warm_up(launch: Launch, plan: Plan, port: int) -> tuple[list[str], dict[str, str], str]:
     """Fills the disk and compile caches for both. Returns the server's command, variables and model."""
-    with serve(launch, plan.config, str(Path.cwd())) as server:
+    with serve(launch, plan.config, str(Path.cwd()), SERVERS_OF_THIS_DRIVER) as server:
         wait_until_listed(server, launch.setup, time.monotonic() + plan.config.timeouts.start_s)
-        command = list(server.provenance["command"])
-        command[command.index("--port") + 1], command[command.index("--served-model-name") + 1] = (
-            str(port),
-            "m",
-        )
-        env = {
-            name: value for name, value in server.provenance["environment"].items() if value != "<redacted>"
-        }
+        command = list(server.command)
+        command[command.index("--port") + 1] = str(port)
+        command[command.index("--served-model-name") + 1] = "m"
+        env = {name: value for name, value in server.environment.items() if value != REDACTED}
         return command, env, server.model_path
 
 
-def peer(plan: Plan, folder: Path, port: int) -> list[str]:
+def peer_command(plan: Plan, folder: Path, vllm_rs: str, port: int = 19_321) -> list[str]:
     for number, launch in enumerate(plan.groups):
         command, env, model_path = warm_up(launch, plan, port)
         assignments = [f"{name}={value}" for name, value in env.items()]
@@ -66,10 +63,11 @@ def peer(plan: Plan, folder: Path, port: int) -> list[str]:
     }
     for name, values in params.items():
         (folder / f"{name}.json").write_text(json.dumps(values))
-    bench = [command[0], "-c", clients.VLLM_PYTHON, "--base-url", f"http://127.0.0.1:{port}", "--ignore-eos"]
-    bench += ["--model", "m", "--tokenizer", model_path, "--dataset-name", "random", "--temperature", "0"]
+    bench = [vllm_rs, "bench", "serve", "--base-url", f"http://127.0.0.1:{port}", "--ignore-eos"]
+    bench += ["--model", model_path, "--served-model-name", "m", "--dataset-name", "random"]
+    bench += ["--temperature", "0", "--ready-check-timeout-sec", "0"]
     return [
-        *(command[0], "-c", SWEEP_PYTHON, "--num-runs", str(plan.config.rounds), "-o", str(folder / "peer")),
+        *(command[0], "-c", SWEEP_PYTHON, "--num-runs", str(plan.config.rounds)),
         *("--serve-cmd", f"{folder}/vllm --host 127.0.0.1 --port {port}", "--bench-cmd", shlex.join(bench)),
         *("--serve-params", str(folder / "serve.json"), "--bench-params", str(folder / "bench.json")),
     ]
@@ -82,21 +80,52 @@ def timed(command: list[str]) -> float:
     return time.monotonic() - started_s
 
 
-def main(argv: list[str], port: int = 19_321) -> None:
-    arguments = Parser("", __doc__).parse(argv)
-    plan = plan_for(arguments.overrides, arguments.catalog)
+def run_peer(command: list[str], plan: Plan) -> tuple[float, float]:
+    """Its wall time, and the seconds of its rounds."""
+    with tempfile.TemporaryDirectory() as folder:
+        taken_s = timed([*command, "-o", folder])
+        rounds = [json.loads(path.read_text()) for path in Path(folder).glob("**/run=*.json")]
+    if len(rounds) != len(plan.cells) * plan.config.rounds or any(found["failed"] for found in rounds):
+        sys.exit("the peer did not complete every round")
+    return taken_s, sum(found["duration"] for found in rounds)
+
+
+def run_ours(words: list[str], start: str, results: Path) -> tuple[float, float]:
+    taken_s = timed([sys.executable, "-m", "orchestrator", *words, f"start={start}", f"output_dir={results}"])
+    journal = max(Journal.all_in(results), key=lambda journal: journal.sweep_id)
+    if journal.read(0, 0).measurement.facts.start != start:
+        sys.exit(f"the start was not {start}")
+    print(f"start={start}: {journal.gpu_time()}", flush=True)
+    return taken_s, journal.gpu_time().measuring_s
+
+
+def main(argv: list[str]) -> None:
+    parser = Parser("", __doc__)
+    parser.add_argument(
+        "--vllm-rs", help="the file vllm/vllm-rs of vLLM's wheel; without it, there is no peer"
+    )
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse(argv)
+    words = [f"--config-dir={arguments.config_dir}"] if arguments.config_dir else []
+    words += arguments.overrides
+    plan = plan_for([*arguments.overrides, "start=fork"], arguments.catalog)
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        theirs = peer(plan, folder, port)
-        ours_s = timed([sys.executable, "-m", "orchestrator", *argv, f"output_dir={folder}/ours"])
-        theirs_s = timed(theirs)
-        rounds = [json.loads(path.read_text()) for path in folder.glob("peer/**/run=*.json")]
-        if len(rounds) != len(plan.cells) * plan.config.rounds or any(found["failed"] for found in rounds):
-            sys.exit("the peer did not complete every round")
-        spent = Journal.all_in(folder / "ours")[0].gpu_time()
-    print("| | Wall time, s | Of which measuring, s | Against the peer |\n|---|---|---|---|")
-    print(f"| `vllm bench sweep serve` | {theirs_s:.0f} | {sum(r['duration'] for r in rounds):.0f} | 1 |")
-    print(f"| This package | {ours_s:.0f} | {spent.measuring_s:.0f} | {ours_s / theirs_s:.2f} |\n\n{spent}")
+        results = Path(name, "runs")
+        if arguments.vllm_rs:
+            with importing_ahead(plan):
+                command = peer_command(plan, Path(name), arguments.vllm_rs)
+            contenders = {"`vllm bench sweep serve`, Rust client": partial(run_peer, command, plan)}
+        else:
+            contenders = {"`start=plain`": partial(run_ours, words, "plain", results)}
+        contenders["This package"] = partial(run_ours, words, "fork", results)
+        runs = [[run() for run in contenders.values()] for _ in range(arguments.repeats)]
+    print("| | Wall time, s | Each run | Measured rounds, s | Ratio |\n|---|---|---|---|---|")
+    first_s = median(turn[0][0] for turn in runs)
+    for label, found in zip(contenders, zip(*runs, strict=True), strict=True):
+        walls_s, rounds_s = zip(*found, strict=True)
+        each = ", ".join(f"{wall_s:.0f}" for wall_s in walls_s)
+        wall_s = median(walls_s)
+        print(f"| {label} | {wall_s:.1f} | {each} | {median(rounds_s):.1f} | {wall_s / first_s:.2f} |")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
 # @package _global_
-# The grid of sweep_time.py on a CPU: 2 launches x 3 lengths x 3 rounds of about 2 s.
+# The grid of sweep_time.py on a CPU: 2 launches x 3 lengths x 3 rounds.
 name: against_peer
 grid:
   model: [smollm2-135m]
