@@ -1,4 +1,4 @@
-"""Times the verbs that start no engine, beside the import of MLflow, which reading results costs."""
+"""Times the verbs that start no engine, beside the import of MLflow, which writing results costs."""
 
 import argparse
 import json
@@ -51,6 +51,7 @@ def store_three_sweeps(folder: Path, cells: int) -> None:
         stored = SweepResults(rows, compare=msgspec.to_builtins(plan.config.compare))
         stored = with_conclusions(stored, policy_for(plan.config.compare))
         tracker.end_sweep(tracker.start_sweep(sweep_id, "timing", [], cells), "FINISHED", stored)
+    tracker.prepare_for_readers()
 
 
 def write_result_files(folder: Path, cells: int) -> None:
@@ -92,6 +93,8 @@ def time_verbs(folder: Path, cells: int) -> dict[str, float]:
     verbs = {"list": [], "export": [], "compare": ["previous", "latest"], "history": ["--name=timing"]}
     for verb, words in (verbs | {"report": [f"--output={folder}/report.html"]}).items():
         times_s[verb] = seconds(*command, verb, *words, where)
+    (folder / "mlflow.db").touch()
+    times_s["list after a change"] = seconds(*command, "list", where, repeats=1)
     return times_s | {"ui": seconds_until_ui(where)}
 
 
@@ -107,6 +110,6 @@ if __name__ == "__main__":
             found = time_verbs(Path(name), size).items()
         print(
             f"{size:,} cells:",
-            ", ".join(f"{verb} {s:.1f} s ({s / reference_s:.1f}x)" for verb, s in found),
+            ", ".join(f"{verb} {s:.2f} s ({s / reference_s:.1f}x)" for verb, s in found),
             flush=True,
         )

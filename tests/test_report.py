@@ -138,6 +138,7 @@ def test_the_python_api_changes_nothing_for_other_code(sample_runs):
     script = (
         "import logging, os, sys; before = dict(os.environ)\n"
         "from orchestrator.api import Results; Results(sys.argv[1]).answer()\n"
+        "import orchestrator.store.mlflow_client\n"  # as it does when the list of sweeps is not cached
         "from mlflow.telemetry import get_telemetry_client\n"
         "print(dict(os.environ) == before, logging.getLogger('mlflow').level, get_telemetry_client())"
     )

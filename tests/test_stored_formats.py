@@ -17,7 +17,7 @@ from orchestrator.load.table import from_parquet
 from orchestrator.records.failure import Cause
 from orchestrator.records.measurement import Measurement
 from orchestrator.report.formats import result_rows
-from orchestrator.store import tracking
+from orchestrator.store import mlflow_client, tracking
 from orchestrator.store.journal import Journal
 from orchestrator.store.location import locate_store
 
@@ -57,7 +57,7 @@ def same_keys(found, expected):
 @pytest.mark.parametrize("with_results_file", [True, False])
 @pytest.mark.parametrize("name", ["v1", *AB_SWEEPS])
 def test_mlflow_runs_open_whole(quick_cli, tmp_path, monkeypatch, name, with_results_file):
-    monkeypatch.setattr(tracking, "PAGE_RUNS", 2)  # as a search past MLflow's 1,000 runs must be paged
+    monkeypatch.setattr(mlflow_client, "PAGE_RUNS", 2)  # as a search past MLflow's 1,000 runs must be paged
     where = restore(name, tmp_path, with_results_file)
     exported = quick_cli("export", "latest", "--format", "json", where)
     assert ("Cannot read results.json" in exported.err) != with_results_file

@@ -18,22 +18,31 @@ from orchestrator.store.run_format import MAX_TAG_CHARS, metric_name
 from orchestrator.text import escaped, markdown_table, one_line
 
 if TYPE_CHECKING:
+    from orchestrator.store.journal import Journal
     from orchestrator.store.tracking import Tracker
 
 REPORT_FILE = "report.html"
 MOST_LINES, MOST_CURVES, MOST_TABLE_ROWS = 6, 16, 24
 
 
-def present(tracker: "Tracker", sweep_id: str, config: Config) -> str | None:
-    """Returns what went wrong, if anything did. The results are stored by now, so that must end nothing."""
+def present(
+    tracker: "Tracker", sweep_id: str, config: Config, finished: "Journal | None" = None
+) -> str | None:
+    """Returns what went wrong, if anything did. The results are stored by now, so that must end nothing.
+
+    `finished` is the sweep's journal, if nothing is left to measure. `resume` then has nothing to do.
+    """
     try:
-        _present(tracker, sweep_id, config)
+        run_id = _present(tracker, sweep_id, config)
+        if finished:
+            tracker.mark_whole(run_id, finished.digest(config))
+        tracker.prepare_for_readers()
     except Exception as error:
         return f"the report is not in MLflow: {one_line(repr(error), 200)}"
     return None
 
 
-def _present(tracker: "Tracker", sweep_id: str, config: Config) -> None:
+def _present(tracker: "Tracker", sweep_id: str, config: Config) -> str:
     contents = gather(tracker, sweep_id, config)
     run_id = contents.sweep.run_id
     description = _description(contents, f"{tracker.page_of(run_id)}/artifacts/{REPORT_FILE}?{CLASSIC_UI}")
@@ -41,6 +50,7 @@ def _present(tracker: "Tracker", sweep_id: str, config: Config) -> None:
     curves = {} if contents.sweep.status == "killed" else _curves(contents)
     tracker.present(run_id, description, curves, {REPORT_FILE: page(contents).encode()})
     tracker.save_view(_view())
+    return run_id
 
 
 def _view() -> str:

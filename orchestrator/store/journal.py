@@ -4,6 +4,7 @@ It is a gate: no secret gets through it.
 """
 
 import fcntl
+import hashlib
 import os
 import re
 import secrets
@@ -21,6 +22,7 @@ from msgspec.structs import replace
 
 from orchestrator.errors import Stopped, UsageError
 from orchestrator.load.table import from_parquet
+from orchestrator.records.config import Config
 from orchestrator.records.measurement import Measurement, Outcome
 from orchestrator.records.plan import Hardware
 from orchestrator.records.result import CellResult
@@ -202,6 +204,16 @@ class Journal:
             return None
         measurement = outcome.measurement
         return measurement if has_requests or measurement.status == "failed" or repeat < 0 else None
+
+    def digest(self, config: Config) -> str:
+        """Stands for all that the results are made from: the measurements and the settings."""
+        settings = redacted(replace(config, output_dir=""))  # the folder may move
+        digest = hashlib.sha256(msgspec.json.encode(settings))
+        for name in sorted(path.name for path in self.folder.iterdir()):
+            if name.endswith((".json", ".parquet")):
+                digest.update(name.encode())
+                digest.update((self.folder / name).read_bytes())
+        return digest.hexdigest()
 
     def record_gpu_time(self, spent: GpuTime) -> None:
         self._write(GPU_TIME, msgspec.json.encode(spent))

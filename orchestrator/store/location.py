@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from orchestrator.errors import UsageError
 
@@ -66,6 +66,12 @@ def refuse_misplaced_artifacts(tracking_uri: str, artifact_uri: str) -> None:
             f"it keeps artifacts in its own folder {artifact_uri}, which this machine does not share; "
             "start it with --artifacts-destination, and rename the experiment so that a new one is made"
         )
+
+
+def local_folder(artifact_uri: str) -> Path | None:
+    """None for a bucket or a server."""
+    parts = urlsplit(artifact_uri)
+    return Path(unquote(parts.path)) if parts.scheme in ("", "file") else None
 
 
 def locate_store(output_dir: str) -> Store:

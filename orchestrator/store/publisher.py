@@ -4,7 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from msgspec.structs import replace
 
@@ -23,7 +23,7 @@ from orchestrator.store.evidence import Evidence
 from orchestrator.store.journal import Journal, as_journaled
 from orchestrator.store.run_format import late_values_of
 from orchestrator.store.timelines import timelines
-from orchestrator.store.tracking import CellRun, Tracker
+from orchestrator.store.tracking import BATCH_CELLS, CellRun, Tracker, in_batches
 from orchestrator.text import one_line
 
 RETRY_S = 5
@@ -40,6 +40,8 @@ class Publisher:
         self._thread = ThreadPoolExecutor(1)
         self._tasks: deque[Future[None]] = deque()
         self._backlog: dict[int, tuple[list[int], list[int]]] = {}
+        self._at_hand: dict[int, Evidence] = {}  # of the backlog's last few cells
+        self._submitted, self._taken = 0, 0  # each is counted by one thread
         self._runs: dict[int, CellRun] | None = None  # None: MLflow must be asked what it holds
         self._retry_at_s, self._is_down = 0.0, False
         self._planned = [with_cause(cell) for cell in self._header.cells]
@@ -75,6 +77,7 @@ class Publisher:
         if (
             repeats or self._planned[index].status != "planned"
         ):  # a cell that never ran gets its run on `resume`
+            self._submitted += 1
             self._tasks.append(self._thread.submit(self._publish, index, repeats, retried))
 
     def close(
@@ -117,10 +120,15 @@ class Publisher:
             self._tracker.abandon(self._parent_id)
 
     def _publish(self, index: int, repeats: list[int], retried: list[int]) -> None:
-        self._results[index], evidence = self._read(index, repeats, retried)
+        self._results[index], self._at_hand[index] = self._read(index, repeats, retried)
         self._backlog[index] = repeats, retried
+        self._taken += 1
+        is_next_waiting = self._taken < self._submitted
+        if is_next_waiting and len(self._at_hand) < BATCH_CELLS:
+            return
         if time.monotonic() >= self._retry_at_s:
-            self._attempt(lambda: self._catch_up({index: evidence}))
+            self._attempt(self._catch_up)
+        self._at_hand.clear()
 
     def _attempt(self, write: Callable[[], None]) -> bool:
         try:
@@ -136,13 +144,22 @@ class Publisher:
         self._is_down = False
         return True
 
-    def _catch_up(self, at_hand: dict[int, Evidence]) -> None:
+    def _catch_up(self) -> None:
         if self._runs is None:
             self._runs = self._tracker.cell_runs(self._parent_id)
-        for index, (repeats, retried) in list(self._backlog.items()):
-            evidence = at_hand.get(index) or self._read(index, repeats, retried)[1]
-            self._runs[index] = self._write_cell(index, evidence, self._runs.get(index))
-            del self._backlog[index]
+        runs = self._runs
+        for batch in in_batches(list(self._backlog)):
+            evidence = {index: self._evidence_of(index) for index in batch}
+            # To finish a half-written run logs its figures again, which a transaction does not survive.
+            are_all_new = not any(index in runs for index in batch)
+            with self._tracker.batch() if are_all_new else nullcontext():
+                for index in batch:
+                    runs[index] = self._write_cell(index, evidence[index], runs.get(index))
+            for index in batch:
+                del self._backlog[index]
+
+    def _evidence_of(self, index: int) -> Evidence:
+        return self._at_hand.get(index) or self._read(index, *self._backlog[index])[1]
 
     def _write_cell(self, index: int, evidence: Evidence, run: CellRun | None) -> CellRun:
         tracker, result = self._tracker, self._results[index]
@@ -161,13 +178,19 @@ class Publisher:
         return CellRun(run_id, evidence.source, late_values_of(result))
 
     def _end(self, stored: SweepResults, status: str) -> None:
-        self._catch_up({})
-        for index, run in list((self._runs or {}).items()):
-            if self._results[index].status == "planned":  # its entry was torn, or it is to be tried again
-                self._tracker.retire(run.id)
-            else:
-                self._tracker.amend_cell(run.id, self._results[index], run.late_values or {})
+        self._catch_up()
+        runs = self._runs or {}
+        for batch in in_batches(list(runs)):
+            with self._tracker.batch():
+                for index in batch:
+                    self._settle(runs[index], self._results[index])
         self._tracker.end_sweep(self._parent_id, status, stored)
+
+    def _settle(self, run: CellRun, result: CellResult) -> None:
+        if result.status == "planned":  # its entry was torn, or it is to be tried again
+            self._tracker.retire(run.id)
+        else:
+            self._tracker.amend_cell(run.id, result, run.late_values or {})
 
     def _read(self, index: int, repeats: list[int], retried: list[int]) -> tuple[CellResult, Evidence]:
         if not repeats:

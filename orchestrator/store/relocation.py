@@ -8,11 +8,9 @@ import tempfile
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 from orchestrator.errors import UsageError
-from orchestrator.store.location import EXPERIMENT, Store, store_in
+from orchestrator.store.location import EXPERIMENT, Store, local_folder, store_in
 
 BUSY_TIMEOUT_S = 60
 
@@ -42,7 +40,7 @@ def _point_at(artifact_root: str, connection: sqlite3.Connection) -> None:
         return  # another process is making it
     query = "SELECT experiment_id, artifact_location FROM experiments WHERE name = ?"
     found = connection.execute(query, [EXPERIMENT]).fetchone()
-    if not found or _folder(found[1]) in (None, _folder(artifact_root)):
+    if not found or local_folder(found[1]) in (None, local_folder(artifact_root)):
         return
     experiment, _ = found
     runs = connection.execute("SELECT run_uuid, artifact_uri FROM runs WHERE experiment_id = ?", [experiment])
@@ -56,12 +54,6 @@ def _point_at(artifact_root: str, connection: sqlite3.Connection) -> None:
     )
 
 
-def _folder(uri: str) -> Path | None:
-    """None for a bucket or a server."""
-    parts = urlsplit(uri)
-    return Path(url2pathname(parts.path)) if parts.scheme in ("", "file") else None
-
-
 def _exists(uri: str) -> bool:
-    folder = _folder(uri)
+    folder = local_folder(uri)
     return folder is None or os.path.isdir(folder)  # noqa: PTH112  (it may be another user's)

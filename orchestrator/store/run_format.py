@@ -4,9 +4,10 @@ import json
 import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import msgspec
+from msgspec import Struct
 
 from orchestrator.analysis.judge import eval_metric
 from orchestrator.records.field import About, Field, Ids, Json, Number, Param, Text
@@ -18,6 +19,25 @@ from orchestrator.text import escaped
 DESCRIPTION = "mlflow.note.content"
 MAX_TAG_CHARS = 8000
 _PARAM_TYPES, _PURPOSE = "orchestrator.params", "orchestrator.purpose"
+RESULTS_FILE, CONFIG_FILE = "results.json", "config.json"
+RESULTS_TAG, JOURNAL_TAG = "orchestrator.results", "orchestrator.journal"
+
+
+class Run(Struct, frozen=True, kw_only=True):
+    id: str
+    status: str
+    started_ms: int
+    artifact_uri: str
+    tags: dict[str, str]
+    params: dict[str, str]
+    metrics: dict[str, float]  # the last value of each
+
+
+class Point(NamedTuple):
+    metric: str
+    value: float
+    at_ms: int
+    step: int
 
 
 def _fields_stored_as(kind: type[About]) -> list[Field]:
@@ -72,18 +92,17 @@ def sweep_tags(
     }
 
 
-def sweep_from(
-    tags: Mapping[str, str], run_id: str, started_ms: int, status: str, all_names: Iterable[str]
-) -> Sweep:
+def sweep_from(run: Run, all_names: Iterable[str]) -> Sweep:
+    tags = run.tags
     return Sweep(
         id=tags["orchestrator.sweep"],
         name=tags["sweep_name"],
-        started=time.strftime("%Y-%m-%dT%H:%M:%S%z", time.localtime(started_ms / 1000)),
-        status=status.lower(),
+        started=time.strftime("%Y-%m-%dT%H:%M:%S%z", time.localtime(run.started_ms / 1000)),
+        status=run.status.lower(),
         cells=int(tags["cells"]),
         backends=tags["backends"].split("\n"),
         accepted=float(tags.get("accepted", 0)) or None,
-        run_id=run_id,
+        run_id=run.id,
         format_version=int(tags["orchestrator.format"]),
         purpose=cast(Purpose, tags.get(_PURPOSE)) or purpose_by_name(tags["sweep_name"], all_names),
     )
@@ -152,9 +171,8 @@ def late_values_of(result: CellResult) -> LateValues:
     return late_values(tags_of(result), metrics_of(result))
 
 
-def result_from(
-    tags: Mapping[str, str], params: Mapping[str, str], metrics: Mapping[str, float]
-) -> CellResult:
+def result_from(run: Run) -> CellResult:
+    tags, params, metrics = run.tags, run.params, run.metrics
     values: dict[str, Any] = {}
     for name, is_json in json.loads(tags[_PARAM_TYPES]).items():
         values[name] = _unless_cut(params[name]) if is_json else params[name]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from orchestrator.analysis.naming import short_names
 from orchestrator.records.sweep import Purpose, SweepResults
 from orchestrator.store.evidence import Evidence
-from orchestrator.store.tracking import Tracker
+from orchestrator.store.tracking import Tracker, in_batches
 
 
 def store_whole(
@@ -20,7 +20,10 @@ def store_whole(
     results = stored.cells
     backends = list(dict.fromkeys(result.backend for result in results))
     parent_id = tracker.start_sweep(sweep_id, name, backends, len(results), purpose, started_ms=started_ms)
-    for index, (result, cell_name) in enumerate(zip(results, short_names(results), strict=True)):
-        run_id = tracker.start_cell(parent_id, sweep_id, index, cell_name, result)
-        tracker.finish_cell(run_id, result, evidence_of(index))
+    names = short_names(results)
+    for batch in in_batches(range(len(results))):
+        with tracker.batch():
+            for index in batch:
+                run_id = tracker.start_cell(parent_id, sweep_id, index, names[index], results[index])
+                tracker.finish_cell(run_id, results[index], evidence_of(index))
     tracker.end_sweep(parent_id, "FINISHED", stored)

@@ -3,14 +3,19 @@
 import os
 from pathlib import Path
 
+from orchestrator.analysis.judge import compare
+from orchestrator.analysis.policy import policy_for
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.compose import override
 from orchestrator.errors import UsageError, unknown
+from orchestrator.records.config import Config
 from orchestrator.records.plan import Plan
 from orchestrator.store.earlier import implied_overrides
 from orchestrator.store.header import changes, header_of
 from orchestrator.store.journal import Journal
 from orchestrator.store.location import writable_store
+from orchestrator.store.tracking import Tracker
+from orchestrator.terminal import say
 from orchestrator.text import REDACTED, one_line
 from orchestrator.workflows.ending import Ending
 from orchestrator.workflows.planning import plan_for
@@ -20,10 +25,29 @@ def resume(journal: Journal, overrides: list[str], catalog: Catalog) -> Ending:
     output_dir = str(journal.folder.parent.parent)
     with journal.locked():
         plan = _plan_again(journal, [*overrides, override("output_dir", output_dir)], catalog)
-        from orchestrator.store.tracking import Tracker  # slow, so not before a mistake is named
-        from orchestrator.workflows.sweep import continue_sweep
+        tracker = Tracker(writable_store(output_dir), create=True)
+        ending = _ending_if_whole(journal, tracker, plan.config)
+        if ending:
+            return ending
+        from orchestrator.workflows.sweep import continue_sweep  # slow, so not before a mistake is named
 
-        return continue_sweep(plan, journal, Tracker(writable_store(output_dir), create=True))
+        return continue_sweep(plan, journal, tracker)
+
+
+def _ending_if_whole(journal: Journal, tracker: Tracker, config: Config) -> Ending | None:
+    """Saves summarising every cell again, only to find that MLflow has it."""
+    if not journal.is_done:
+        return None
+    try:
+        digest = journal.digest(config)
+    except OSError:  # an entry that cannot be read is measured again
+        return None
+    stored = tracker.results_if_whole(journal.sweep_id, digest)
+    if not stored:
+        return None
+    say(f"Sweep {journal.sweep_id} has nothing left to measure or to publish.")
+    compared = compare(stored.paired_cells, policy_for(config.compare))
+    return Ending(journal, stored, compared, in_mlflow=True, stop=None)
 
 
 def find_journal(output_dir: Path, reference: str | None) -> Journal | None:

@@ -88,7 +88,8 @@ def continue_sweep(plan: Plan, journal: Journal, tracker: Tracker, began_s: floa
             # Slow to import, so not before the GPUs are free.
             from orchestrator.report.in_mlflow import present
 
-            problem = present(tracker, journal.sweep_id, config)
+            is_finished = ledger.is_done and not stop
+            problem = present(tracker, journal.sweep_id, config, journal if is_finished else None)
             if problem:
                 progress.say(problem)
     journal.mark_done(in_mlflow and ledger.is_done)
