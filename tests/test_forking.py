@@ -4,10 +4,12 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -20,7 +22,7 @@ from orchestrator.records.failure import LaunchError
 from orchestrator.records.plan import Hardware
 from orchestrator.worker.fork_client import ForkRefused
 from orchestrator.worker.fork_servers import ForkServers
-from orchestrator.worker.readiness import wait_until_listed
+from orchestrator.worker.readiness import wait_until_generating, wait_until_listed
 from orchestrator.worker.server import serve
 from orchestrator.workflows.planning import plan_for
 
@@ -109,6 +111,17 @@ def test_a_launch_gets_its_own_variables(node, tmp_path, monkeypatch):
     with here.launch() as server:
         env = json.loads(next(tmp_path.glob("*.start")).read_text())["env"]
     assert (env["MY_PORT"], "GONE" in env) == (str(server.port), False)
+
+
+@pytest.mark.parametrize("freezes", ["", "yes"])
+def test_a_running_engines_heap_is_frozen_only_if_it_froze_it(node, tmp_path, freezes):
+    here = node({"trace": str(tmp_path)}, FREEZES=freezes)
+    here.import_engine()
+    with here.launch() as server:
+        wait_until_generating(server, SimpleNamespace(probe=lambda *_: None), here.plan.cells, 0)
+        server.target.get("/health")
+        os.kill(int(next(tmp_path.glob("*.start")).stem), signal.SIGUSR1)
+        assert eventually(lambda: re.search(r"frozen: (\w+)", server.log()))[1] == str(bool(freezes))
 
 
 def test_an_import_that_starts_a_thread_is_not_forked(node):

@@ -33,6 +33,13 @@ _SETTING = re.compile(r"\b(\w+)(?:=|': )(\[[^]]*]|[^,\s(){}]+)(?=[,)}\s]|$)")
 _MODEL_DTYPE = re.compile(r"\bdtype=torch\.(\w+)")
 _IMPORTS = (
     "vllm.entrypoints.cli.serve",
+    "vllm.entrypoints.generate.generative_scoring.api_router",
+    "vllm.entrypoints.openai.chat_completion.api_router",
+    "vllm.entrypoints.openai.responses.api_router",
+    "vllm.entrypoints.serve.profile.api_router",
+    "vllm.model_executor.layers.quantization.online.base",
+    "vllm.v1.core.sched.scheduler",
+    "vllm.v1.engine.async_llm",
     "vllm.v1.engine.core",
     "vllm.v1.executor.multiproc_executor",
 )

@@ -4,12 +4,14 @@ import os
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
 import psutil
 
 from orchestrator.worker.fork_client import ForkedGuard
+from orchestrator.worker.forking.freezing import THAW_SIGNAL
 from orchestrator.worker.root_cause import root_cause
 
 MAX_LOG_BYTES = 4 * 2**20  # of a longer stretch of the log, the two ends are kept
@@ -67,6 +69,13 @@ class GuardedProcess:
             return {process.pid for process in psutil.Process(self._guard.pid).children(recursive=True)}
         except psutil.NoSuchProcess:
             return set()
+
+    def thaw(self) -> None:
+        """Tells a forked engine that it has started."""
+        if isinstance(self._guard, ForkedGuard):
+            for pid in self.descendants():
+                with suppress(ProcessLookupError):
+                    os.kill(pid, THAW_SIGNAL)
 
     @property
     def log_bytes(self) -> int:

@@ -47,6 +47,8 @@ def wait_until_listed(server: Server, setup: Setup, deadline_s: float) -> str:
 
 def wait_until_generating(server: Server, bench: Bench, cells: Sequence[Cell], deadline_s: float) -> Cell:
     """Returns a cell whose requests it takes. One cell's API or fields may be refused, and not another's."""
+    if server.process:
+        server.process.thaw()  # the probe then waits for that too
     untried = list({repr((c.workload.api, c.workload.extra_body)): c for c in reversed(cells)}.values())
     while True:
         try:

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from orchestrator.worker.forking.freezing import freeze, thaw_on_signal
 from orchestrator.worker.forking.imported import Imported, import_engine, why_unforkable
 from orchestrator.worker.forking.messages import close_all, is_same_user, receive, send
 from orchestrator.worker.forking.spawning import keep_a_spare
@@ -25,6 +26,7 @@ def main(listener_file: int, modules: Sequence[str]) -> None:
     with socket.socket(fileno=listener_file) as listener:
         listener.set_inheritable(False)
         imported = import_engine(modules)
+        freeze()
         sys.stdout.flush()
         import_log = os.pread(sys.stdout.fileno(), MOST_IMPORT_LOG_BYTES, 0)
         connection, request, log = _fork_on_request(listener, imported)
@@ -45,6 +47,7 @@ def main(listener_file: int, modules: Sequence[str]) -> None:
 
     imported.become_new_process(request["variables"])
     spawned_code = keep_a_spare(imported)
+    thaw_on_signal()
     if spawned_code:
         exec(spawned_code, {"__name__": "__main__"})
     else:

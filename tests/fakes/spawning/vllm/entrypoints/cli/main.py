@@ -1,9 +1,11 @@
 """Spawns a child, which spawns one too, logs what they saw, and then is the fake engine."""
 
+import gc
 import json
 import multiprocessing
 import os
 import resource
+import signal
 import sys
 
 from fake_engine import main
@@ -42,5 +44,8 @@ if __name__ == "__main__":
     os.environ.update(json.loads(os.environ.get("FOR_CHILDREN", "{}")))
     resource.setrlimit(resource.RLIMIT_CORE, (7, 7))
     print("children saw", json.dumps(spawn(1)), flush=True)
+    if os.environ.get("FREEZES"):
+        gc.freeze()
+    signal.signal(signal.SIGUSR1, lambda *_: print("frozen:", bool(gc.get_freeze_count()), flush=True))
     sys.argv[1:2] = ["--model"]
     main()
