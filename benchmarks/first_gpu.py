@@ -139,7 +139,7 @@ def main(argv: list[str]) -> int:
         )
 
     print("\nForked against plain starts of vLLM")
-    forking = ["+sweep=fast_start", "backend=[vllm,vllm_forked]", "dummy_weights=true"]
+    forking = ["+sweep=fast_start", "dummy_weights=true"]
     forking_code = command_line([*folder, *forking, f"timeouts.sweep_s={FAST_START_S}", *arguments.overrides])
     return 0 if first.is_fine and second.is_fine and not (false_alarm or forking_code) else 1
 

@@ -34,7 +34,8 @@ from orchestrator.worker.server import Server, serve
 from orchestrator.workflows.planning import plan_for
 
 METRICS = ("output_throughput", "mean_ttft_ms", "mean_tpot_ms")
-WARMUP_ROUNDS, ROUNDS = 2, 16
+WARMUP_ROUNDS, ROUNDS = 2, 60
+TRIMMED = 0.1  # of the rounds, at either end: a shared machine stalls now and then
 QUESTIONS = ("The capital of France is", "Once upon a time", "def fibonacci(n):")
 ORDERS = (("plain", "fork", "fork", "plain"), ("fork", "plain", "plain", "fork"))
 
@@ -59,7 +60,8 @@ class Engine:
         self.signal(signal.SIGSTOP)
 
     def log_figure(self, metric: str) -> float:
-        return fmean(math.log(figures[metric]) for figures in self.rounds[WARMUP_ROUNDS:])
+        logarithms = [math.log(figures[metric]) for figures in self.rounds[WARMUP_ROUNDS:]]
+        return stats.trim_mean(logarithms, TRIMMED)
 
 
 def start_engine(stack: ExitStack, plan, start: str) -> Engine:
@@ -94,6 +96,13 @@ def run_block(plan, order: tuple[str, ...]) -> list[Engine]:
     (cell,) = plan.cells
     items = schedule(cell.load, plan.config.seed, None)
     with ExitStack() as stack:
+        # Its forks share a hash seed and an address layout, so each block gets a server of its own.
+        servers = stack.enter_context(ForkServers(SERVERS_OF_THIS_DRIVER, plan.config, str(Path.cwd())))
+        began_s = time.monotonic()
+        problem = servers.start_and_wait([replace(plan.groups[0], forks=True)])
+        if problem:
+            sys.exit(problem)
+        print(f"Import: {time.monotonic() - began_s:.1f} s", flush=True)
         engines = [start_engine(stack, plan, start) for start in order]
         for number in range(WARMUP_ROUNDS + ROUNDS):
             for engine in engines if number % 2 else reversed(engines):
@@ -104,6 +113,8 @@ def run_block(plan, order: tuple[str, ...]) -> list[Engine]:
                 if sent.failures:
                     sys.exit(str(sent.failures))
                 engine.rounds.append(timings(sent.requests))
+    speeds = (f"{engine.start} {math.exp(engine.log_figure(METRICS[0])):.1f}" for engine in engines)
+    print("Output tokens/s:", ", ".join(speeds), flush=True)
     return engines
 
 
@@ -129,13 +140,7 @@ def speed_row(blocks: list[list[Engine]], metric: str) -> str:
 def main(count: str, *argv: str) -> None:
     arguments = Parser("", __doc__).parse(list(argv))
     plan = plan_for(arguments.overrides, arguments.catalog)
-    with ForkServers(SERVERS_OF_THIS_DRIVER, plan.config, str(Path.cwd())) as servers:
-        began_s = time.monotonic()
-        problem = servers.start_and_wait([replace(plan.groups[0], forks=True)])
-        if problem:
-            sys.exit(problem)
-        print(f"Import: {time.monotonic() - began_s:.1f} s", flush=True)
-        blocks = [run_block(plan, ORDERS[number % 2]) for number in range(int(count))]
+    blocks = [run_block(plan, ORDERS[number % 2]) for number in range(int(count))]
     engines = [engine for block in blocks for engine in block]
     for start in ("plain", "fork"):
         print(f"Start, {start}: {median(e.ready_s for e in engines if e.start == start):.1f} s")

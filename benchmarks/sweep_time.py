@@ -16,6 +16,7 @@ from pathlib import Path
 from statistics import median
 
 from orchestrator.cli.arguments import Parser
+from orchestrator.engines import engine_for
 from orchestrator.records.plan import Launch, Plan
 from orchestrator.store.journal import Journal
 from orchestrator.text import REDACTED
@@ -42,6 +43,8 @@ def warm_up(launch: Launch, plan: Plan, port: int) -> tuple[list[str], dict[str,
         command[command.index("--port") + 1] = str(port)
         command[command.index("--served-model-name") + 1] = "m"
         env = {name: value for name, value in server.environment.items() if value != REDACTED}
+        for name in engine_for("vllm").import_environment(launch.setup, command[0], {}):
+            del env[name]  # a plain start does without
         return command, env, server.model_path
 
 

@@ -17,9 +17,11 @@ from helpers import FAKE_VLLM_PATH, FAKES, alive, eventually, fake_command, fake
 
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.compose import override
+from orchestrator.engines.installable import plugin_files
 from orchestrator.errors import UsageError
 from orchestrator.records.failure import LaunchError
 from orchestrator.records.plan import Hardware
+from orchestrator.store.earlier import implied_overrides
 from orchestrator.worker.fork_client import ForkRefused
 from orchestrator.worker.fork_servers import ForkServers
 from orchestrator.worker.readiness import wait_until_generating, wait_until_listed
@@ -44,7 +46,13 @@ def imports_in(folder):
 
 class Node:
     def __init__(self, backend):
-        words = ["model=smollm2-135m", "dummy_weights=true", "backend=it", override("backends.it", backend)]
+        words = [
+            "model=smollm2-135m",
+            "dummy_weights=true",
+            "backend=it",
+            override("backends.it", backend),
+            "start=fork",
+        ]
         self.plan = plan_for(words, Catalog(), Hardware(False))
         self.servers = ForkServers(f"test-{os.getpid()}", self.plan.config, ".")
 
@@ -128,6 +136,21 @@ def test_an_import_that_starts_a_thread_is_not_forked(node):
     assert "threads, which do not survive a fork: reporter" in node(FAULT="thread").import_engine()
 
 
+def test_an_engine_with_a_plugin_of_others_is_not_forked(node, tmp_path):
+    for name, text in plugin_files("vllm.general_plugins", "kernels", "").items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    here = node(PYTHONPATH=f"{FAKE_VLLM_PATH}:{tmp_path}")
+    assert "before the engine's models do: kernels" in here.import_engine()
+
+
+def test_a_sweep_from_before_forking_is_resumed_as_it_began():
+    workload = {"steady_state": "auto", "prompts": "p.txt"}
+    config = {"workload": workload, "grid": {}}
+    assert implied_overrides(config) == ["start=plain", "workload.steady_state=false"]
+    assert implied_overrides(config | {"start": "auto"}) == []
+
+
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 def test_an_import_may_load_cuda_but_not_start_it(node, tmp_path):
     library = str(tmp_path / "libcuda.so.1")
@@ -175,14 +198,15 @@ def test_another_user_gets_no_answer(node):
 
 
 def forks(*overrides, has_gpu=False):
-    plan = plan_for(["model=smollm2-135m", *overrides], Catalog(), Hardware(has_gpu))
+    plan = plan_for(["model=smollm2-135m", "kv_budget=1GiB", *overrides], Catalog(), Hardware(has_gpu))
     return [group.forks for group in plan.groups]
 
 
 def test_forking_is_the_default_only_where_it_has_been_shown_equal():
     assert forks("backend=sglang") == [True]
-    assert forks("backend=sglang", has_gpu=True) == [False]
-    assert forks("backend=sglang", "start=fork", has_gpu=True) == [True]
+    assert forks("backend=sglang", "kv_budget=null") == [False]
+    assert forks("backend=vllm", has_gpu=True) == [False]
+    assert forks("backend=[vllm,sglang]", "start=fork", has_gpu=True) == [True, False]
     assert forks("backend=sglang", "start=plain") == [False]
 
 
@@ -199,7 +223,9 @@ def test_a_backend_that_is_compared_with_a_command_starts_plainly_too():
 
 
 def test_a_sweep_records_how_it_started_and_gives_no_forked_start_as_a_users_wait(project):
-    project.write_sweep({"it": spawning_engine(project.folder)}, {"compression": [1, 2]}, launches=2)
+    project.write_sweep(
+        {"it": spawning_engine(project.folder)}, {"compression": [1, 2]}, launches=2, kv_budget="1GiB"
+    )
     project.run()
     rows = project.export()
     assert [(row["status"], row["start"], row["startup_s"]) for row in rows] == [("ok", "fork", None)] * 2
@@ -212,7 +238,7 @@ def test_a_sweep_records_how_it_started_and_gives_no_forked_start_as_a_users_wai
 def test_when_one_side_cannot_be_forked_both_start_plainly(project, fault, said):
     backends = {"old": spawning_engine(project.folder, FAULT=fault), "new": spawning_engine(project.folder)}
     compare = {"metrics": ["kv_capacity_tokens"]}
-    project.write_sweep(backends, launches=1, compare=compare)
+    project.write_sweep(backends, launches=1, compare=compare, start="fork")
     assert re.search(f"launches start plainly from here on: .*{said}", project.run().stderr)
     rows = project.export()
     assert [(row["status"], row["start"]) for row in rows] == [("ok", "plain")] * 2

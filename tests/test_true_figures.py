@@ -239,7 +239,7 @@ def test_a_trace_that_builds_a_queue_is_overloaded(tmp_path):
     rows = [json.dumps({"timestamp_ms": n, "input_length": 16, "output_length": 1}) for n in range(24)]
     (tmp_path / "t.jsonl").write_text("\n".join(rows))
     workload = f"workload={{trace:'{tmp_path}/t.jsonl',input_len:null,output_len:null}}"
-    result, _ = measure(["--serial", "--ttft-ms", 50], workload, "rounds=1")
+    result, _ = measure(["--serial", "--ttft-ms", 70], workload, "rounds=1")
     assert "overloaded" in result.findings
 
 

@@ -86,6 +86,8 @@ class Host:
         prune_engines(config.prune, config.cache_path)
         forking = [launch for launch in launches if launch.forks and launch.group not in problems]
         why_no_forks = self._fork_servers.start_and_wait(forking)
+        if why_no_forks:
+            forking = [launch for launch in forking if launch.setup.backend.start]
         return leaving_the_node(Prepared(problems, why_no_forks, bool(forking)))
 
 

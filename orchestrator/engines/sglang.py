@@ -59,6 +59,7 @@ class Sglang(InstallableEngine):
     memory_share_arg = "mem_fraction_static"
     negates_flags = False
     module = "sglang"
+    fork_safe_plugins = ("torch_native_mla",)
     context_reserve_tokens = 2  # closer to the context length, it silently shortens the output
     stop_grace_s = 0.0  # on SIGTERM it waits 5 s and then kills its own processes
     fatal_pattern = r"\] \w+ hit an exception: Traceback"
@@ -148,7 +149,7 @@ class Sglang(InstallableEngine):
         return files
 
     def imports(self, setup: Setup) -> tuple[str, ...]:
-        return _IMPORTS
+        return () if setup.gpus else _IMPORTS  # on a GPU, importing its models starts CUDA
 
     def profiler_environment(self, trace_dir: str) -> dict[str, str]:
         return {"SGLANG_TORCH_PROFILER_DIR": trace_dir}

@@ -21,24 +21,36 @@ def with_starts(groups: Sequence[Launch], config: Config) -> tuple[Launch, ...]:
     asked = {config.start, *(group.setup.backend.start for group in groups)}
     if is_startup_compared and "fork" in asked:
         raise UsageError("startup_s is measured only by a plain start; set start=plain to compare it")
-    able = [group for group in groups if engine_for(group.setup.backend.kind).imports(group.setup)]
-    able_groups = {group.group for group in able}
-    unable_families = {group.family for group in groups if group.group not in able_groups}
-    is_worth_it = (
-        not is_startup_compared and len({import_key(group.setup) for group in able}) <= MOST_FORK_SERVERS
+    if config.start == "auto":
+        wanted = [group for group in groups if _is_shown_equal(group.setup)]
+        is_unsuited = (
+            is_startup_compared or len({import_key(group.setup) for group in wanted}) > MOST_FORK_SERVERS
+        )
+        wanted = [] if is_unsuited else wanted
+    else:
+        wanted = list(groups) if config.start == "fork" else []
+    forkable = {group.group for group in wanted if _can_fork(group.setup)}
+    plain_families = {group.family for group in groups if group.group not in forkable}
+    return tuple(
+        replace(group, forks=_forks(group.setup, group.family not in plain_families)) for group in groups
     )
 
-    def forks(group: Launch) -> bool:
-        setup = group.setup
-        if setup.backend.start:
-            return setup.backend.start == "fork"
-        if group.family in unable_families:
-            return False
-        if config.start == "auto":
-            return is_worth_it and not setup.gpus  # on a GPU, equal speed has not been shown
-        return config.start == "fork"
 
-    return tuple(replace(group, forks=forks(group)) for group in groups)
+def _forks(setup: Setup, by_default: bool) -> bool:
+    if setup.backend.start == "fork" and not _can_fork(setup):
+        raise UsageError(f"backend '{setup.backend_name}' cannot be forked on a GPU; remove its `start`")
+    return setup.backend.start == "fork" if setup.backend.start else by_default
+
+
+def _can_fork(setup: Setup) -> bool:
+    return bool(engine_for(setup.backend.kind).imports(setup))
+
+
+def _is_shown_equal(setup: Setup) -> bool:
+    """Left to itself, an engine on a CPU sizes its cache by the free memory, of which forks use less."""
+    size_args = engine_for(setup.backend.kind).kv_size_args
+    has_fixed_cache = setup.kv_budget_bytes or any(name in setup.backend.args for name in size_args)
+    return bool(has_fixed_cache and not setup.gpus)
 
 
 def import_key(setup: Setup) -> bytes:

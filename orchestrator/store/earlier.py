@@ -87,4 +87,13 @@ def started_ms_by_id(sweep_id: str) -> int:
 
 def implied_overrides(config: Mapping[str, Any]) -> list[str]:
     """What a sweep's config meant by not having a key that has come since."""
-    return [] if "steady_state" in config["workload"] else ["workload.steady_state=false"]
+    workload, overrides = config["workload"], []
+    if "start" not in config:
+        overrides.append("start=plain")
+    has_prompt_file = workload.get("prompts") or config["grid"].get("prompts")
+    measured_files_whole = (
+        "start" not in config and has_prompt_file and workload.get("steady_state") == "auto"
+    )
+    if "steady_state" not in workload or measured_files_whole:
+        overrides.append("workload.steady_state=false")
+    return overrides

@@ -60,6 +60,8 @@ def changes(stored: Header, now: Header) -> Iterator[str]:
     now = msgspec.json.decode(msgspec.json.encode(as_journaled(now)), type=Header)
     # `implied_overrides` stand in for the keys that have come since.
     now.config["workload"] = {key: now.config["workload"].get(key) for key in stored.config["workload"]}
+    if "steady_state" in stored.config["workload"]:  # what it came to is checked for each cell
+        now.config["workload"]["steady_state"] = stored.config["workload"]["steady_state"]
     for key in stored.config:
         if key not in OPERATIONAL:
             yield from _differences(key, stored.config[key], now.config.get(key))

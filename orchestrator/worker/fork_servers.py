@@ -1,6 +1,7 @@
 """A sweep's fork servers on one node: one for each environment, which has imported its engine."""
 
 import hashlib
+import json
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -49,9 +50,6 @@ class ForkServers(ExitStack):
     def start_and_wait(self, launches: Iterable[Launch]) -> str | None:
         """Returns why they cannot be used, or None once all have imported their engines."""
         setups = self._setups(launches)
-        on_gpus = any(setup.gpus for setup in setups.values())
-        if on_gpus and len({card.name for card in visible_gpus().cards()}) > 1:
-            return "an import may look at the first GPU, and this node has several kinds"
         try:
             for setup in setups.values():
                 self._start(setup)
@@ -65,6 +63,8 @@ class ForkServers(ExitStack):
         return {address_of(self.name, launch.setup): launch.setup for launch in launches if launch.forks}
 
     def _start(self, setup: Setup) -> None:
+        if setup.gpus and len({card.name for card in visible_gpus().cards()}) > 1:
+            raise LaunchError("an import may look at the first GPU, and this node has several kinds")
         address, cache_dir = address_of(self.name, setup), self._config.cache_path
         engine = engine_for(setup.backend.kind)
         with new_socket() as listener:
@@ -76,7 +76,13 @@ class ForkServers(ExitStack):
             python = ensure_python(setup, cache_dir)
             env = self.enter_context(engine_runtime(setup, python, cache_dir)).variables
             env |= engine.import_environment(setup, python, env)
-            command = [python, str(START_SCRIPT), str(listener.fileno()), *engine.imports(setup)]
+            settings = {
+                "listener_file": listener.fileno(),
+                "package": engine.module,
+                "modules": engine.imports(setup),
+                "safe_plugins": engine.fork_safe_plugins,
+            }
+            command = [python, str(START_SCRIPT), json.dumps(settings)]
             process = GuardedProcess(command, env, working_folder(self._cwd), 0, files=[listener.fileno()])
             self._processes[address] = self.enter_context(process)
 

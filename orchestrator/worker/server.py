@@ -104,7 +104,6 @@ def serve(launch: Launch, config: Config, cwd: str, fork_servers: str | None = N
         )
         env |= {variable: fill(env[variable], site) for variable in backend.env}
         command = engine.command(launch, site)
-        described = describe_environment(env, setup)
         address = None
         if fork_servers:
             address = address_of(fork_servers, setup)
@@ -117,7 +116,7 @@ def serve(launch: Launch, config: Config, cwd: str, fork_servers: str | None = N
             served_model=name if engine.installable else backend.served_model,
             process=stack.enter_context(process),
             command=command,
-            environment=described,
+            environment=describe_environment(env, setup),
             packages=packages,
             model_path=model_path,
             trace_dir=trace_dir,

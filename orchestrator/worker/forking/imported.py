@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import metadata
 from typing import Any
 
 # The loader, the interpreter and native libraries read these as they start, where we cannot see it.
@@ -62,13 +63,26 @@ def import_engine(modules: Sequence[str]) -> Imported:
     return Imported(before, dict(os.environ), read, os.sched_getaffinity(0))
 
 
-def why_unforkable() -> str | None:
+def why_unforkable(engine_package: str, safe_plugins: Sequence[str]) -> str | None:
+    plugins = sorted(_plugins_of_others(engine_package) - set(safe_plugins))
+    if plugins:
+        return f"a plugin may need to load before the engine's models do: {', '.join(plugins)}"
     if _has_started_cuda():
         return "importing the engine starts CUDA, which does not survive a fork"
     threads = [thread.name for thread in threading.enumerate() if thread is not threading.main_thread()]
     if threads:
         return f"importing the engine starts threads, which do not survive a fork: {', '.join(threads)}"
     return None
+
+
+def _plugins_of_others(engine_package: str) -> set[str]:
+    prefix = f"{engine_package}."
+    entries = (entry for found in metadata.distributions() for entry in found.entry_points)
+    return {
+        entry.name
+        for entry in entries
+        if entry.group.startswith(prefix) and not entry.value.startswith(prefix)
+    }
 
 
 def _import_if_present(module: str) -> None:

@@ -22,14 +22,15 @@ from orchestrator.worker.guard import guard
 MOST_IMPORT_LOG_BYTES = 2**20
 
 
-def main(listener_file: int, modules: Sequence[str]) -> None:
+def main(listener_file: int, package: str, modules: Sequence[str], safe_plugins: Sequence[str]) -> None:
     with socket.socket(fileno=listener_file) as listener:
         listener.set_inheritable(False)
         imported = import_engine(modules)
+        unforkable = why_unforkable(package, safe_plugins)
         freeze()
         sys.stdout.flush()
         import_log = os.pread(sys.stdout.fileno(), MOST_IMPORT_LOG_BYTES, 0)
-        connection, request, log = _fork_on_request(listener, imported)
+        connection, request, log = _fork_on_request(listener, imported, unforkable)
 
     os.setsid()
     os.dup2(connection.fileno(), sys.stdin.fileno())  # the guard ends the engine when this closes
@@ -56,10 +57,9 @@ def main(listener_file: int, modules: Sequence[str]) -> None:
 
 
 def _fork_on_request(
-    listener: socket.socket, imported: Imported
+    listener: socket.socket, imported: Imported, unforkable: str | None
 ) -> tuple[socket.socket, dict[str, Any], int]:
     """The server's loop. It returns only in a fork, with the launch's connection, request and log."""
-    unforkable = why_unforkable()
     on_child_exit = signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # no guard need be waited for
     while True:
         connection, _ = listener.accept()

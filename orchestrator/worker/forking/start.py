@@ -1,10 +1,11 @@
-"""start.py LISTENER_FILE MODULE...
+"""start.py SETTINGS_AS_JSON
 
 Runs the fork server. The engine must not see our site-packages, so this package does not go on the path.
 """
 
 import importlib
 import importlib.util
+import json
 import sys
 from pathlib import Path
 
@@ -15,4 +16,4 @@ if __name__ == "__main__":
     assert spec
     sys.modules["orchestrator"] = importlib.util.module_from_spec(spec)
     server = importlib.import_module("orchestrator.worker.forking.server")
-    server.main(int(sys.argv[1]), sys.argv[2:])
+    server.main(**json.loads(sys.argv[1]))
