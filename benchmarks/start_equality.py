@@ -50,8 +50,10 @@ class Engine:
     rounds: list[dict] = field(default_factory=list)
 
     def signal(self, number: int) -> None:
-        for pid in self.server.process.descendants():
-            psutil.Process(pid).send_signal(number)
+        pids = self.server.process.descendants()
+        for process in map(psutil.Process, pids):
+            if process.ppid() in pids:  # not the inner guard, which must end the others if we die
+                process.send_signal(number)
 
     @contextmanager
     def running(self):

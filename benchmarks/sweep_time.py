@@ -90,6 +90,7 @@ def run_peer(command: list[str], plan: Plan) -> tuple[float, float]:
         rounds = [json.loads(path.read_text()) for path in Path(folder).glob("**/run=*.json")]
     if len(rounds) != len(plan.cells) * plan.config.rounds or any(found["failed"] for found in rounds):
         sys.exit("the peer did not complete every round")
+    print(f"peer: {taken_s:.1f} s", flush=True)
     return taken_s, sum(found["duration"] for found in rounds)
 
 
@@ -98,7 +99,7 @@ def run_ours(words: list[str], start: str, results: Path) -> tuple[float, float]
     journal = max(Journal.all_in(results), key=lambda journal: journal.sweep_id)
     if journal.read(0, 0).measurement.facts.start != start:
         sys.exit(f"the start was not {start}")
-    print(f"start={start}: {journal.gpu_time()}", flush=True)
+    print(f"start={start}: {taken_s:.1f} s; {journal.gpu_time()}", flush=True)
     return taken_s, journal.gpu_time().measuring_s
 
 
