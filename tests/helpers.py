@@ -10,7 +10,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from functools import partial
 from pathlib import Path
 
@@ -158,15 +158,16 @@ def finish(process, code=0, timeout_s=240):
     return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
 
-def worker_of(driver):
-    """The one Ray actor that is running a launch."""
-    titles = {
-        process: process.cmdline()[:1]
-        for process in psutil.Process(driver.pid).children(recursive=True)
-        if alive(process.pid)
-    }
-    (worker,) = (process for process, title in titles.items() if "".join(title).startswith("ray::Worker"))
-    return worker
+def worker_of(engine_pid):
+    """The Ray actor that holds this engine's log. A forked engine is no descendant of it."""
+    log = Path(f"/proc/{engine_pid}/fd/1").stat()
+    for process in psutil.process_iter(["cmdline"]):
+        if "".join(process.info["cmdline"] or ()).startswith("ray::"):
+            for file in Path(f"/proc/{process.pid}/fd").glob("*"):
+                with suppress(OSError):
+                    if os.path.samestat(file.stat(), log):
+                        return process
+    raise AssertionError("no worker has this engine")
 
 
 def can_unshare():

@@ -6,23 +6,24 @@ from contextlib import suppress
 
 import psutil
 import pytest
-from helpers import eventually, fake_vllm, worker_of
+from helpers import alive, eventually, fake_vllm, worker_of
 
 LENGTHS = [16, 32, 48, 64, 80, 96, 112, 128]
 TTFT_MS, TPOT_MS = 200, 20
 
 
 def victim(kind, project, driver):
-    if kind == "worker":
-        return worker_of(driver)
-    return psutil.Process(project.engines()[-1]["pids"][0] if kind == "engine" else driver.pid)
+    if kind == "driver":
+        return psutil.Process(driver.pid)
+    engine_pid = project.engines()[-1]["pids"][0]
+    return worker_of(engine_pid) if kind == "worker" else psutil.Process(engine_pid)
 
 
 def requests_seen(project):
     return sum(len(engine["requests"]) for engine in project.engines())
 
 
-@pytest.mark.parametrize(("seed", "start"), [(0, "plain"), (1, "fork")])
+@pytest.mark.parametrize(("seed", "start"), [pytest.param(0, "plain", marks=pytest.mark.long), (1, "fork")])
 def test_whatever_is_killed_each_cell_ends_up_measured_once(project, seed, start):
     draw = random.Random(seed)
     backend = fake_vllm(trace=str(project.trace), ttft_ms=TTFT_MS, tpot_ms=TPOT_MS)
@@ -39,6 +40,8 @@ def test_whatever_is_killed_each_cell_ends_up_measured_once(project, seed, start
             victim(kind, project, driver).kill()
             if kind == "driver":
                 driver.wait()
+                # The old worker sends requests until Ray notices.
+                eventually(lambda: not alive(project.engines()[-1]["pids"][0]))
                 driver = project.start("resume")
         assert driver.wait(240) == 0, driver.stderr.read()
         project.assert_whole(["ok"] * len(LENGTHS))

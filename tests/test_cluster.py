@@ -96,9 +96,10 @@ def test_a_long_launch_hands_cells_to_an_idle_gpu(project):
         {"fake": fake_vllm(trace=str(project.trace), ttft_ms=500)}, {"input_len": lengths}, rounds=1
     )
     assert " left)" in project.run("ray.gpus=2").stderr
-    first, second = project.lengths_measured()
-    assert set(first + second) == set(lengths)
-    assert len(first + second) <= len(lengths) + 1  # the first may have begun one as it was taken away
+    first, *helpers = project.lengths_measured()  # a helper that is slow to start may hand some back
+    measured = [length for launch in (first, *helpers) for length in launch]
+    assert (bool(helpers), set(measured)) == (True, set(lengths))
+    assert len(measured) <= len(lengths) + len(helpers)  # one may have been begun as it was taken away
     project.assert_whole(["ok"] * len(lengths))
 
 

@@ -89,7 +89,7 @@ def test_after_kill_9_resume_ends_the_runs_and_measures_a_torn_entry_again(proje
 def test_a_killed_actor_costs_one_retry_and_no_cell(project, start):
     driver = start()
     (engine,) = project.engines()
-    worker_of(driver).kill()
+    worker_of(engine["pids"][0]).kill()
     eventually(lambda: not any(map(alive, engine["pids"])))
     release(project)
     finish(driver)

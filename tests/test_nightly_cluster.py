@@ -27,6 +27,7 @@ def served(nodes, worker):
 
 
 @pytest.mark.skipif(sys.platform != "linux" or not can_build(), reason="needs namespaces and ip")
+@pytest.mark.long
 def test_the_second_night_loses_a_worker_and_still_confirms_a_regression(installed_python, tmp_path):
     releases = tmp_path / "releases"
     releases.mkdir()

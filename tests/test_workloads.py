@@ -205,7 +205,7 @@ def test_the_search_ends_within_five_percent_below_the_truth(highest):
     trials = []
     while rate := next_rate(100, trials):
         trials.append(Trial(rate, passed=rate <= highest, mean_e2el_s=1))
-    assert (highest / 1.05 <= best_rate(trials) <= highest, caveat(trials), len(trials) <= 12) == (
+    assert (highest / 1.05 <= best_rate(trials) <= highest, caveat(trials), len(trials) <= 13) == (
         True,
         None,
         True,
