@@ -1,4 +1,4 @@
-"""The wall time of one grid on a real engine: ours, with plain starts, and `vllm bench sweep serve`'s.
+"""The wall time of one grid on a real engine: with forked starts, against the peer or against plain starts.
 
 The overrides must name one model, backends of one version, and fixed rounds. The peer gets the same server
 commands and environment, lengths, requests and measured rounds. The contenders take turns.
@@ -121,7 +121,7 @@ def main(argv: list[str]) -> None:
             contenders = {"`vllm bench sweep serve`, Rust client": partial(run_peer, command, plan)}
         else:
             contenders = {"`start=plain`": partial(run_ours, words, "plain", results)}
-        contenders["This package"] = partial(run_ours, words, "fork", results)
+        contenders["`start=fork`"] = partial(run_ours, words, "fork", results)
         runs = [[run() for run in contenders.values()] for _ in range(arguments.repeats)]
     print("| | Wall time, s | Each run | Measured rounds, s | Ratio |\n|---|---|---|---|---|")
     first_s = median(turn[0][0] for turn in runs)

@@ -205,7 +205,7 @@ def forks(*overrides, has_gpu=False):
 def test_forking_is_the_default_only_where_it_has_been_shown_equal():
     assert forks("backend=sglang") == [True]
     assert forks("backend=sglang", "kv_budget=null") == [False]
-    assert forks("backend=vllm", has_gpu=True) == [False]
+    assert forks("backend=vllm") == forks("backend=vllm", has_gpu=True) == [False]
     assert forks("backend=[vllm,sglang]", "start=fork", has_gpu=True) == [True, False]
     assert forks("backend=sglang", "start=plain") == [False]
 
@@ -224,7 +224,7 @@ def test_a_backend_that_is_compared_with_a_command_starts_plainly_too():
 
 def test_a_sweep_records_how_it_started_and_gives_no_forked_start_as_a_users_wait(project):
     project.write_sweep(
-        {"it": spawning_engine(project.folder)}, {"compression": [1, 2]}, launches=2, kv_budget="1GiB"
+        {"it": spawning_engine(project.folder)}, {"compression": [1, 2]}, launches=2, start="fork"
     )
     project.run()
     rows = project.export()

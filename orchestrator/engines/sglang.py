@@ -59,6 +59,7 @@ class Sglang(InstallableEngine):
     memory_share_arg = "mem_fraction_static"
     negates_flags = False
     module = "sglang"
+    is_equal_when_forked = True
     fork_safe_plugins = ("torch_native_mla",)
     context_reserve_tokens = 2  # closer to the context length, it silently shortens the output
     stop_grace_s = 0.0  # on SIGTERM it waits 5 s and then kills its own processes
