@@ -141,8 +141,7 @@ def _refuse_oversized(load: Load, cell_s: float) -> None:
     workload = load.workload
     requests = workload.requests or 0
     input_size = sum(item.input_size for item in load.items) or requests * (workload.input_len or 0)
-    prepared_requests = workload.wave_requests + requests + load.filler_requests
-    input_size = input_size * prepared_requests // max(1, requests)
+    input_size = input_size * load.prepared_requests // max(1, requests)
     if input_size > MAX_ROUND_INPUT:
         raise UsageError(
             f"a round has {input_size:,} input tokens, past the limit of {MAX_ROUND_INPUT:,}; "

@@ -71,6 +71,11 @@ class Load(Struct, frozen=True, kw_only=True):
     most_tokens: int
 
     @property
+    def prepared_requests(self) -> int:
+        """For each round, with all the filler that it may need."""
+        return self.workload.wave_requests + (self.workload.requests or 0) + self.filler_requests
+
+    @property
     def filler_requests(self) -> int:
         """Enough to keep every slot busy for as long as the longest measured reply can last."""
         if not self.workload.wave_requests:

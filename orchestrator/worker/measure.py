@@ -154,8 +154,7 @@ class CellRun:
         workload = self._workload
         if not (workload.wave_requests and workload.may_stop_early):
             return None
-        prepared = workload.wave_requests + (workload.requests or 0) + self._cell.load.filler_requests
-        if all(len(sent.requests) < prepared for sent in counted):
+        if all(len(sent.requests) < self._cell.load.prepared_requests for sent in counted):
             return None
         reason = "some replies were so much longer than the rest that the load fell before they ended"
         return Failure(
