@@ -15,6 +15,12 @@ from orchestrator.worker.forking.freezing import THAW_SIGNAL
 from orchestrator.worker.root_cause import root_cause
 
 MAX_LOG_BYTES = 4 * 2**20  # of a longer stretch of the log, the two ends are kept
+# The guard gets the engine's variables and so must ignore them, but our psutil may come by PYTHONPATH too.
+_RUN_GUARD = f"""
+import runpy, sys
+sys.path.append({str(Path(psutil.__file__).parent.parent)!r})
+runpy.run_path({str(Path(__file__).with_name("guard.py"))!r}, run_name="__main__")
+"""
 
 
 class GuardedProcess:
@@ -38,9 +44,8 @@ class GuardedProcess:
         if fork_server:
             self._guard = ForkedGuard(fork_server, command, env, grace_s, fatal_pattern, self._log.fileno())
             return
-        guard = str(Path(__file__).with_name("guard.py"))
         self._guard = subprocess.Popen(
-            [sys.executable, "-I", guard, str(grace_s), fatal_pattern, *command],
+            [sys.executable, "-I", "-c", _RUN_GUARD, str(grace_s), fatal_pattern, *command],
             stdin=subprocess.PIPE,
             stdout=self._log,
             stderr=subprocess.STDOUT,
