@@ -7,7 +7,6 @@ The machine's noise then strikes all four alike. The launch is the replicate.
 """
 
 import math
-import signal
 import sys
 import time
 from contextlib import ExitStack, contextmanager
@@ -15,7 +14,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean, median
 
-import psutil
 from msgspec.structs import replace
 from scipy import stats
 
@@ -48,18 +46,16 @@ class Engine:
     ready_s: float
     constants: dict
     rounds: list[dict] = field(default_factory=list)
+    paused: ExitStack = field(default_factory=ExitStack)
 
-    def signal(self, number: int) -> None:
-        pids = self.server.process.descendants()
-        for process in map(psutil.Process, pids):
-            if process.ppid() in pids:  # not the inner guard, which must end the others if we die
-                process.send_signal(number)
+    def pause(self) -> None:
+        self.paused.enter_context(self.server.process.paused())
 
     @contextmanager
     def running(self):
-        self.signal(signal.SIGCONT)
+        self.paused.close()
         yield
-        self.signal(signal.SIGSTOP)
+        self.pause()
 
     def log_figure(self, metric: str) -> float:
         logarithms = [math.log(figures[metric]) for figures in self.rounds[WARMUP_ROUNDS:]]
@@ -89,8 +85,8 @@ def start_engine(stack: ExitStack, plan, start: str) -> Engine:
         "Greedy text": texts,
     }
     engine = Engine(start, server, bench, ready_s, constants)
-    engine.signal(signal.SIGSTOP)
-    stack.callback(engine.signal, signal.SIGCONT)
+    engine.pause()
+    stack.callback(engine.paused.close)
     return engine
 
 

@@ -12,6 +12,7 @@ grid:
 rounds: auto
 launches: auto
 start: auto
+alternate_rounds: true
 seed: 0
 dummy_weights: false
 kv_budget: null
@@ -30,7 +31,9 @@ quality:
 compare:
   base: auto
   question: changes
-  max_launches: 12
+  compression: true
+  max_launches: 30
+  budget_s: 3600
   metrics: null
   startup: false
   thresholds_pct: {}

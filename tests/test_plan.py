@@ -12,7 +12,8 @@ from orchestrator.config.catalog import Catalog
 from orchestrator.config.compose import compose
 from orchestrator.engines import engine_for
 from orchestrator.engines.base import EngineFacts, Site
-from orchestrator.plan.next_work import Measured, missing_repeats, next_work
+from orchestrator.plan.measured import Measured
+from orchestrator.plan.next_work import missing_repeats, next_work
 from orchestrator.records.plan import Hardware
 from orchestrator.store.reproduce import recipe_for, reproduce_script
 from orchestrator.workflows.planning import plan_of

@@ -10,37 +10,49 @@ from msgspec.structs import replace
 
 from orchestrator.analysis.curves import Curve, Point, backend_comparisons, backend_curves, compression_curves
 from orchestrator.analysis.findings import annotate
-from orchestrator.analysis.identity import why_different
+from orchestrator.analysis.identity import AXES, position_on, why_different
 from orchestrator.analysis.kv_findings import compression_not_applied, quality_drop
 from orchestrator.analysis.naming import further_axes
+from orchestrator.analysis.pairing import compression_pairs
 from orchestrator.analysis.policy import Policy
 from orchestrator.analysis.subject import has_finding
 from orchestrator.records.field import Field
 from orchestrator.records.method import UNCOMPRESSED
-from orchestrator.records.result import BACKEND, COMPRESSION_METHOD, MODEL, CellResult
+from orchestrator.records.result import BACKEND, COMPRESSION_METHOD, INPUT_LEN, MODEL, CellResult
 from orchestrator.records.sweep import SweepResults
 from orchestrator.records.verdict import Pair
+
+_line_of = position_on([axis for axis in AXES if axis is not INPUT_LEN])
 
 
 def with_conclusions(sweep: SweepResults, policy: Policy) -> SweepResults:
     """With its findings too, which the sentences draw on."""
     sweep = replace(sweep, cells=annotate(sweep.cells, policy))
     further = further_axes(sweep.cells)
-    sentences = [_about_compression(curve, further) for curve in compression_curves(sweep.cells, policy)]
+    broken = [new for base, new in compression_pairs(sweep.cells) if base.status == "ok" and new.is_broken]
+    broken_by_line = defaultdict(list)
+    for result in broken:
+        broken_by_line[_line_of(result)].append(result)
+    sentences = [
+        _about_compression(curve, further, broken_by_line[_line_of(curve.new)])
+        for curve in compression_curves(sweep.cells, policy)
+    ]
     for comparison in backend_comparisons(sweep):
         sentences += [_about_backends(curve, further) for curve in backend_curves(comparison, policy)]
         sentences += _not_compared(comparison)
     return replace(sweep, conclusions=sentences)
 
 
-def _about_compression(curve: Curve, further: list[Field]) -> str:
+def _about_compression(curve: Curve, further: list[Field], broken: list[CellResult]) -> str:
+    """`broken` are the lengths at which the method has no figure, though the uncompressed cache has."""
     method = str(curve.new.compression_method)
     subject = _subject(curve.new, [MODEL, BACKEND], further)
     has_dropped = any(has_finding(point.new, quality_drop) for point in curve.points)
     if any(has_finding(point.new, compression_not_applied) for point in curve.points):
         answer = "The engine did not apply it, so this says nothing about the method."
     else:
-        answer = _where_it_pays(curve.points) + _unsettled(method, curve.points)
+        may_pay = [point for point in curve.points if not point.judgement.no_better]
+        answer = _where_it_pays(curve.points, _catches(broken, has_dropped)) + _unsettled(method, may_pay)
     return f"{subject}: {method} {_speeds(curve, 'no compression')}. {answer} {_quality(curve, has_dropped)}"
 
 
@@ -83,18 +95,34 @@ def _speeds(curve: Curve, base: str) -> str:
     return f"has {figures} ({curve.measure}, against {base})"
 
 
-def _where_it_pays(points: list[Point]) -> str:
+def _where_it_pays(points: list[Point], catches: list[str]) -> str:
     gains = [point for point in points if point.judgement.verdict == "improved"]
     if not gains:
-        return "It is not shown to pay at any of these lengths."
+        is_ruled_out = all(point.judgement.no_better for point in points)
+        claim = "It does not pay" if is_ruled_out else "It is not shown to pay"
+        claim += " at any of these lengths"
+        return ", and ".join([claim, *catches]) + "."
     if gains[-1] is not points[-1]:
         lengths = ", ".join(f"{point.length or 0:,}" for point in gains)
-        return f"It pays only at {lengths} input tokens."
-    first = len(points) - 1
-    while first and points[first - 1].judgement.verdict == "improved":
-        first -= 1
-    length = points[first].length
-    return f"It pays from {length:,} input tokens." if length else "It pays."
+        claim = f"It pays only at {lengths} input tokens"
+    else:
+        first = len(points) - 1
+        while first and points[first - 1].judgement.verdict == "improved":
+            first -= 1
+        length = points[first].length
+        claim = f"It pays from {length:,} input tokens" if length else "It pays"
+    return f"{claim}, but {' and '.join(catches)}." if catches else f"{claim}."
+
+
+def _catches(broken: list[CellResult], has_quality_dropped: bool) -> list[str]:
+    catches = []
+    for status, outcome in (("failed", "it failed"), ("invalid", "it could not be measured")):
+        lengths = sorted(result.input_len or 0 for result in broken if result.status == status)
+        if lengths:
+            catches.append(f"{outcome} at {', '.join(f'{length:,}' for length in lengths)} tokens")
+    if has_quality_dropped:
+        catches.append("quality dropped")
+    return catches
 
 
 def _which_is_faster(curve: Curve) -> str:
@@ -133,7 +161,9 @@ def _unsettled(name: str, points: list[Point]) -> str:
         gaps.append(f"{gap} at {point.length:,} tokens" if point.length else gap)
     launches = min(side.launches or 1 for point in doubtful for side in (point.base, point.new))
     too_few = "one launch is" if launches == 1 else f"{launches} launches are"
-    return f" {name} was {' and '.join(gaps)}, but {too_few} too few to be sure; raise `launches`."
+    is_sequential = (doubtful[0].new.interim_checks or 1) > 1
+    remedy = "`compare.budget_s` buys more" if is_sequential else "raise `launches`"
+    return f" {name} was {' and '.join(gaps)}, but {too_few} too few to be sure; {remedy}."
 
 
 def _quality(curve: Curve, has_dropped: bool) -> str:

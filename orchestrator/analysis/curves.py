@@ -5,15 +5,14 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from orchestrator.analysis.findings import uncompressed_among
 from orchestrator.analysis.identity import lines_along, why_different
 from orchestrator.analysis.judge import Judge
-from orchestrator.analysis.pairing import pair_up
+from orchestrator.analysis.launch_design import BothSides
+from orchestrator.analysis.pairing import compression_pairs, pair_up
 from orchestrator.analysis.policy import Policy
 from orchestrator.analysis.run_findings import load_bound
 from orchestrator.analysis.subject import has_finding
 from orchestrator.records.field import Field
-from orchestrator.records.method import UNCOMPRESSED
 from orchestrator.records.result import (
     BACKEND,
     COMPRESSION_METHOD,
@@ -28,7 +27,6 @@ from orchestrator.records.sweep import SweepResults
 from orchestrator.records.verdict import Judgement, Pair
 
 _MEASURES = {MAX_RATE: "highest rate", MEAN_E2EL: "speed by mean E2EL", OUTPUT_THROUGHPUT: "output tokens/s"}
-BothSides = tuple[CellResult, CellResult]  # base, new
 
 
 class Point(Struct, frozen=True):
@@ -57,14 +55,9 @@ class Curve(Struct, frozen=True):
 
 
 def compression_curves(results: Sequence[CellResult], policy: Policy) -> list[Curve]:
-    """Each is a comparison of its own."""
-    pairs = []
-    for methods in lines_along(results, COMPRESSION_METHOD):
-        base = uncompressed_among(methods)
-        if base:
-            pairs += [(base, new) for new in methods if new.compression_method != UNCOMPRESSED]
-    lines = _lines_by_length(pairs, COMPRESSION_METHOD)
-    return list(filter(None, (_curve(line, Judge(line, policy)) for line in lines)))
+    pairs = compression_pairs(results)
+    judge = Judge(pairs, policy)
+    return list(filter(None, (_curve(line, judge) for line in _lines_by_length(pairs, COMPRESSION_METHOD))))
 
 
 def backend_comparisons(sweep: SweepResults) -> list[Sequence[Pair]]:

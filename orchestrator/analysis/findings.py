@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from orchestrator.analysis import kv_findings, round_findings, run_findings
 from orchestrator.analysis.identity import lines_along, why_different
+from orchestrator.analysis.pairing import uncompressed_among
 from orchestrator.analysis.policy import Policy
 from orchestrator.analysis.subject import Subject, grows_capacity
-from orchestrator.records.method import UNCOMPRESSED
 from orchestrator.records.result import COMPRESSION_METHOD, INPUT_LEN, CellResult
 
 FINDINGS = (
@@ -56,10 +56,6 @@ def annotate(results: Sequence[CellResult], policy: Policy) -> list[CellResult]:
             )
             annotated[id(result)] = _with_findings(subject)
     return [annotated[id(result)] for result in results]
-
-
-def uncompressed_among(methods: list[CellResult]) -> CellResult | None:
-    return next((result for result in methods if result.compression_method == UNCOMPRESSED), None)
 
 
 def _with_findings(subject: Subject) -> CellResult:

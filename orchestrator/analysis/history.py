@@ -1,20 +1,22 @@
 """Follows each cell and metric across sweeps."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from statistics import geometric_mean
 
 from msgspec import Struct
 
-from orchestrator.analysis.change_points import change_points
+from orchestrator.analysis.change_points import change_points, noise_between_points
 from orchestrator.analysis.identity import position_across_sweeps, why_different
-from orchestrator.analysis.judge import judge_failure
-from orchestrator.analysis.policy import Policy
-from orchestrator.analysis.statistics import pooled_noise_pct
+from orchestrator.analysis.judge import judge_failure, share_of_tests
+from orchestrator.analysis.noise import Noise, logarithms, noise_of, pooled, pooled_over_launches
+from orchestrator.analysis.policy import SPEED_METRICS, Policy
 from orchestrator.records.result import BACKEND, CellResult
 from orchestrator.records.series import Change, Run, Series
 from orchestrator.records.sweep import Sweep
+
+POINTS_IN_FIRST_LEVEL = 3
 
 
 class _Track(Struct):
@@ -24,6 +26,12 @@ class _Track(Struct):
     failure: Run | None = None
     is_failure_accepted: bool = False
 
+    def runs_with(self, metric: str) -> list[Run]:
+        return [run for run in self.runs if metric in run.result.per_launch]
+
+    def values(self, metric: str) -> list[float]:
+        return [geometric_mean(run.result.per_launch[metric]) for run in self.runs_with(metric)]
+
 
 def histories(sweeps: Sequence[tuple[Sweep, Sequence[CellResult]]], policy: Policy) -> list[Series]:
     """One for each cell and metric. `sweeps` come oldest first, each with its cells."""
@@ -31,7 +39,24 @@ def histories(sweeps: Sequence[tuple[Sweep, Sequence[CellResult]]], policy: Poli
     for track in _tracks(sweeps):
         newest = track.runs[-1].result
         followed += [(track, metric) for metric in policy.metrics_for(newest.rate, newest.per_launch)]
-    return [_series(track, metric, policy, len(followed)) for track, metric in followed]
+    figures = Counter(metric in SPEED_METRICS for _, metric in followed)
+    noises = defaultdict(list)
+    for track, metric in followed:
+        newest = track.runs[-1].result
+        noises[newest.hardware, metric].append(
+            (newest.launch_group, noise_between_points(track.values(metric)))
+        )
+    of_all = {key: pooled_over_launches(found) for key, found in noises.items()}
+    return [
+        _series(
+            track,
+            metric,
+            policy,
+            share_of_tests(figures, metric),
+            of_all[track.runs[-1].result.hardware, metric],
+        )
+        for track, metric in followed
+    ]
 
 
 def _tracks(sweeps: Sequence[tuple[Sweep, Sequence[CellResult]]]) -> list[_Track]:
@@ -94,36 +119,44 @@ def _add(run: Run, tracks: list[_Track]) -> None:
         tracks.append(_Track([run]))
 
 
-def _series(track: _Track, metric: str, policy: Policy, tests: int) -> Series:
-    runs = [run for run in track.runs if metric in run.result.per_launch]
-    values = [geometric_mean(run.result.per_launch[metric]) for run in runs]
+def _series(track: _Track, metric: str, policy: Policy, tests: float, of_all: Noise) -> Series:
+    runs, values = track.runs_with(metric), track.values(metric)
     # The part up to the baseline is searched apart, so that an accepted change stays accepted.
     baseline = max(0, sum(run.is_accepted for run in runs) - 1)
-    accepted = _changes(runs[: baseline + 1], values[: baseline + 1], metric, policy, tests)
-    since = _changes(runs[baseline:], values[baseline:], metric, policy, tests)
+    accepted = _changes(runs[: baseline + 1], values[: baseline + 1], metric, policy, tests, of_all)
+    since = _changes(runs[baseline:], values[baseline:], metric, policy, tests, of_all)
     net_pct = 100 * (math.prod(1 + change.change_pct / 100 for change in since) - 1)
     rule = policy.rules[metric]
+    has_regressed = rule.loss_pct(net_pct) > rule.threshold_pct
+    newest_pct = 100 * (values[-1] / _first_level(values[baseline:]) - 1)
     return Series(
         metric=metric,
         runs=runs,
         values=values,
         changes=accepted + since,
-        has_regressed=rule.loss_pct(net_pct) > rule.threshold_pct,
+        has_regressed=has_regressed,
+        is_unsettled_loss=not has_regressed and rule.loss_pct(newest_pct) > rule.threshold_pct,
         failure=track.failure,
     )
 
 
-def _changes(runs: list[Run], values: list[float], metric: str, policy: Policy, tests: int) -> list[Change]:
+def _first_level(values: list[float]) -> float:
+    """Of the first few points, without the newest."""
+    return geometric_mean(values[:-1][:POINTS_IN_FIRST_LEVEL] or values)
+
+
+def _changes(
+    runs: list[Run], values: list[float], metric: str, policy: Policy, tests: float, of_all: Noise
+) -> list[Change]:
     if 100 * (max(values) / min(values) - 1) <= policy.rules[metric].threshold_pct:
         return []  # most series end here, which saves the search
     results = [run.result for run in runs]
     # A sweep is one point, and no more certain than its own rounds or launches make it.
     launches = [result.per_launch[metric] for result in results]
-    noise_pct = pooled_noise_pct(launches)
+    noise_pct = 100 * pooled(noise_of(logarithms(of_one_sweep)) for of_one_sweep in launches).deviation
     launch_errors_pct = [noise_pct / math.sqrt(len(of_one_sweep)) for of_one_sweep in launches]
     round_errors = [result.round_error_pct.get(metric, 0) for result in results]
     errors_pct = list(map(max, launch_errors_pct, round_errors))
-    interim_checks = max(result.interim_checks or 1 for result in results)
     return [
         Change(
             kind=point.kind,
@@ -133,5 +166,5 @@ def _changes(runs: list[Run], values: list[float], metric: str, policy: Policy, 
             verdict=point.judgement.verdict,
             is_accepted=runs[point.last].is_accepted,
         )
-        for point in change_points(metric, values, policy.rules[metric], tests * interim_checks, errors_pct)
+        for point in change_points(metric, values, policy.rules[metric], tests, errors_pct, of_all)
     ]

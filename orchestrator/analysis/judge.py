@@ -1,15 +1,20 @@
 """A verdict for each metric of each pair of cells. Tables, sentences, findings and charts only word these."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from orchestrator.analysis.identity import why_different
-from orchestrator.analysis.policy import QUALITY, Policy
-from orchestrator.analysis.statistics import Estimate, decide, estimate_from_launches
+from orchestrator.analysis.launch_design import Design, Launches, contrast, first_launches, mean_of
+from orchestrator.analysis.policy import QUALITY, SPEED_METRICS, Policy
+from orchestrator.analysis.statistics import Estimate, decide
 from orchestrator.records.result import BACKEND, FIELDS, MAX_RATE, RECALL, CellResult, Score
 from orchestrator.records.verdict import STATUS, Compared, Judgement, Pair, Verdict
+
+# The chance of a false alarm is halved between a cell's own test and those of its launch, which halve theirs.
+_OWN_TEST_PARTS, _LAUNCH_TEST_PARTS = 2, 4
 
 
 class Judge:
@@ -17,15 +22,59 @@ class Judge:
 
     def __init__(self, pairs: Sequence[Pair], policy: Policy) -> None:
         self.policy = policy
-        figures = sum(len(self._metrics(base, new)) for base, new in pairs if base and new)
+        self._pairs = [(base, new) for base, new in pairs if base and new]
+        self._designs: dict[str, Design] = {}
+        self._figures = Counter(
+            metric in SPEED_METRICS for base, new in self._pairs for metric in self.metrics(base, new)
+        )
         # The results of a sweep that stopped when it liked must be judged as strictly as it judged them.
-        interim_checks = max((side.interim_checks or 1 for pair in pairs for side in pair if side), default=1)
-        self._tests = max(1, figures) * interim_checks
+        self._interim_checks = max(
+            (side.interim_checks or 1 for pair in self._pairs for side in pair), default=1
+        )
 
     def figure(self, base: CellResult, new: CellResult, metric: str) -> Judgement:
-        rule = self.policy.rule_for(metric, base, new)
-        estimate = estimate_from_launches(metric, base.per_launch[metric], new.per_launch[metric], rule)
-        return decide(estimate, rule, self._tests)
+        rule, design = self.policy.rules[metric], self._design(metric)
+        launches = design.launches(base, new)
+        estimates = design.estimates(base, new, launches)
+        tests = self._tests(metric)
+        if launches.are_paired:  # the narrower of two intervals is taken
+            tests *= 2
+        siblings = design.siblings(base, new)
+        own_tests = tests * _OWN_TEST_PARTS if len(siblings) > 1 else tests
+        judgement = decide(narrowest(estimates, own_tests), rule, own_tests)
+        if judgement.is_change or not judgement.is_large or len(siblings) < 2:
+            return judgement
+        # Fisher's protected test: once its launches are shown to differ, a cell needs no further correction.
+        uncorrected = decide(narrowest(estimates, 1), rule, 1)
+        if uncorrected.is_change and self._launches_differ(base, new, metric, tests * _LAUNCH_TEST_PARTS):
+            return uncorrected
+        return judgement
+
+    def _launches_differ(self, base: CellResult, new: CellResult, metric: str, tests: float) -> bool:
+        """As this cell does: in the mean of their cells, or in this cell against the others."""
+        design = self._design(metric)
+        own, siblings = design.launches(base, new), design.siblings(base, new)
+        cells_per_launch = max(1, len(self._pairs) // design.launch_groups)
+        whole = mean_of([cell for cell in siblings if cell.count >= own.count])
+        if _shows(own, design.estimates(base, new, whole), tests / cells_per_launch):
+            return True
+
+        # Cells leave a launch once they are settled, so those that stayed longest tell most.
+        others = [cell for cell in siblings if cell != own]
+        count = min(own.count, max((cell.count for cell in others), default=0))
+        if not count:
+            return False
+        rest = mean_of([first_launches(cell, count) for cell in others if cell.count >= count])
+        has_moved_more = abs(own.change) > abs(rest.change)
+        return has_moved_more and _shows(own, design.own_estimates(contrast(own, rest)), tests)
+
+    def _design(self, metric: str) -> Design:
+        if metric not in self._designs:
+            self._designs[metric] = Design(self._pairs, metric, self.policy.rules[metric])
+        return self._designs[metric]
+
+    def _tests(self, metric: str) -> float:
+        return share_of_tests(self._figures, metric) * self._interim_checks
 
     def quality(self, base: CellResult, new: CellResult) -> list[Judgement]:
         scores = {}
@@ -51,19 +100,19 @@ class Judge:
             return [failure or _unjudged(base, new)]
 
         judgements = [failure] if failure else []
-        judgements += [self.figure(base, new, metric) for metric in self._metrics(base, new)]
+        judgements += [self.figure(base, new, metric) for metric in self.metrics(base, new)]
         if QUALITY in self.policy.metrics:
             judgements += self.quality(base, new)
         return judgements or [
             Judgement(metric=STATUS, verdict="incomparable", reason="the two have no metric in common")
         ]
 
-    def _metrics(self, base: CellResult, new: CellResult) -> list[str]:
+    def metrics(self, base: CellResult, new: CellResult) -> list[str]:
         return self.policy.metrics_for(new.rate, base.per_launch.keys() & new.per_launch.keys())
 
     def _incomparable(self, base: CellResult, new: CellResult, reason: str) -> list[Judgement]:
         unjudged = Judgement(metric=STATUS, verdict="incomparable", reason=reason)
-        fields = [FIELDS[metric] for metric in self._metrics(base, new)]
+        fields = [FIELDS[metric] for metric in self.metrics(base, new)]
         side_by_side = [
             replace(unjudged, metric=field.name, base=field.of(base), new=field.of(new)) for field in fields
         ]
@@ -83,7 +132,23 @@ class Judge:
             freedom=math.inf,
             is_logarithmic=False,
         )
-        return decide(estimate, rule, self._tests)
+        return decide(estimate, rule, self._tests(metric))
+
+
+def share_of_tests(figures: Counter[bool], metric: str) -> float:
+    """Speed gets half of the chance of a false alarm. `figures` are counted by whether they are of speed."""
+    kinds = max(1, len(+figures))
+    return kinds * max(1, figures[metric in SPEED_METRICS])
+
+
+def narrowest(estimates: Sequence[Estimate], tests: float) -> Estimate:
+    return min(estimates, key=lambda estimate: estimate.margin(tests))
+
+
+def _shows(cell: Launches, estimates: Sequence[Estimate], tests: float) -> bool:
+    """Whether one of them shows a change in the cell's direction."""
+    direction = math.copysign(1, cell.change)
+    return any(direction * math.log(found.new / found.base) > found.margin(tests) for found in estimates)
 
 
 def compare(pairs: Sequence[Pair], policy: Policy) -> list[Compared]:

@@ -6,11 +6,12 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from orchestrator.analysis.identity import AXES, RATE_ROUNDING, position_on, varying
+from orchestrator.analysis.identity import AXES, RATE_ROUNDING, lines_along, position_on, varying
 from orchestrator.errors import unknown
 from orchestrator.records.failure import Cause
 from orchestrator.records.field import Field
-from orchestrator.records.result import BACKEND, CellResult, fields_of
+from orchestrator.records.method import UNCOMPRESSED
+from orchestrator.records.result import BACKEND, COMPRESSION_METHOD, CellResult, fields_of
 from orchestrator.records.verdict import Pair
 
 # Other tools' prompts come out a few tokens off: by the larger of the first two, and at most by the third.
@@ -50,6 +51,20 @@ def backend_pairs(results: Sequence[CellResult], bases: Mapping[str, str]) -> li
             pairs += zip(indices_at.get((base, position), ()), indices, strict=False)
     pairs.sort(key=lambda pair: pair[1])
     return [pair for pair in pairs if any(results[index].status != "skipped" for index in pair)]
+
+
+def compression_pairs(results: Sequence[CellResult]) -> list[tuple[CellResult, CellResult]]:
+    """(uncompressed, compressed), within one sweep."""
+    pairs = []
+    for methods in lines_along(results, COMPRESSION_METHOD):
+        plain = uncompressed_among(methods)
+        if plain:
+            pairs += [(plain, other) for other in methods if other.compression_method != UNCOMPRESSED]
+    return pairs
+
+
+def uncompressed_among(methods: list[CellResult]) -> CellResult | None:
+    return next((result for result in methods if result.compression_method == UNCOMPRESSED), None)
 
 
 def imported_pairs(results: Sequence[CellResult]) -> list[tuple[int, int]]:

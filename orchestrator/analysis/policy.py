@@ -1,6 +1,5 @@
 """Which metrics a comparison looks at, and by which rules."""
 
-import math
 import re
 from collections.abc import Container
 
@@ -11,7 +10,15 @@ from msgspec.structs import replace
 from orchestrator.errors import UsageError, unknown
 from orchestrator.records.config import Compare
 from orchestrator.records.field import Rule
-from orchestrator.records.result import MAX_RATE, OUTPUT_THROUGHPUT, RULES, STARTUP, CellResult, fields_of
+from orchestrator.records.result import (
+    MAX_RATE,
+    MEAN_E2EL,
+    OUTPUT_THROUGHPUT,
+    RULES,
+    STARTUP,
+    CellResult,
+    fields_of,
+)
 from orchestrator.records.sweep import SweepResults
 
 QUALITY = "quality"  # stands for recall and every lm-eval score
@@ -27,6 +34,7 @@ _DEFAULT_FIELDS = fields_of(
     CellResult.p99_tpot_ms,
     CellResult.kv_capacity_tokens,
 )
+SPEED_METRICS = {field.name for field in (OUTPUT_THROUGHPUT, _REQUEST_THROUGHPUT, MAX_RATE, MEAN_E2EL)}
 DEFAULT_METRICS = (*(field.name for field in _DEFAULT_FIELDS), QUALITY)
 
 
@@ -36,13 +44,6 @@ class Policy(Struct, frozen=True, kw_only=True):
     are_metrics_chosen: bool  # by the user
     only_regressions: bool
     quality_threshold_pct: float
-
-    def rule_for(self, metric: str, *results: CellResult) -> Rule:
-        """A single launch shows no spread, but its rounds may show more noise than the rule assumes."""
-        errors_pct = [result.round_error_pct.get(metric, 0) for result in results]
-        seen_pct = math.hypot(*errors_pct) / math.sqrt(len(errors_pct))
-        rule = self.rules[metric]
-        return replace(rule, noise_pct=seen_pct) if seen_pct > rule.noise_pct else rule
 
     def rule_for_score(self, name: str) -> Rule:
         lower_is_better = _LOWER_IS_BETTER.search(name)
@@ -76,6 +77,7 @@ def policy_for(settings: Compare) -> Policy:
             rule,
             threshold_pct=settings.thresholds_pct.get(metric, rule.threshold_pct),
             noise_pct=settings.noise_pct.get(metric, rule.noise_pct),
+            is_noise_given=metric in settings.noise_pct,
         )
         for metric, rule in RULES.items()
     }

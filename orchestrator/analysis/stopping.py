@@ -1,30 +1,46 @@
 """When a pair of cells has had enough launches."""
 
-from collections.abc import Mapping, Sequence
-
-from orchestrator.analysis.policy import Policy
-from orchestrator.analysis.statistics import decide, estimate_from_launches
+from orchestrator.analysis.judge import Judge
+from orchestrator.records.result import MAX_RATE, MEAN_E2EL, OUTPUT_THROUGHPUT, CellResult
 
 LEAST_LAUNCHES = 2
 LEAST_LAUNCHES_FOR_ALARM = 3  # with fewer, an engine far noisier than we assume would go unnoticed
-Figures = Mapping[str, float]  # of one launch, by metric
+# Each check costs some certainty, so there are few, and ever further apart.
+_CHECKS_AT_LAUNCHES = (LEAST_LAUNCHES, LEAST_LAUNCHES_FOR_ALARM, 5, 8, 12, 20, 30)
 
 
-def is_decided(
-    base: Sequence[Figures], new: Sequence[Figures], policy: Policy, rate: object, tests: int
-) -> bool:
-    """`tests` counts every interim check that the sweep may make, so stopping early adds no false alarms."""
-    if len(new) < LEAST_LAUNCHES:
-        return False
-    for metric in policy.metrics_for(rate, base[-1].keys() & new[-1].keys()):
-        rule = policy.rules[metric]
-        before = [launch[metric] for launch in base if metric in launch]
-        after = [launch[metric] for launch in new if metric in launch]
-        judgement = decide(estimate_from_launches(metric, before, after, rule), rule, tests)
-        if policy.only_regressions and judgement.no_worse:
+def interim_checks(max_launches: int) -> int:
+    """Those that can raise an alarm, with the last. More than one marks a plan as sequential."""
+    before_the_end = sum(
+        LEAST_LAUNCHES_FOR_ALARM <= launches < max_launches for launches in _CHECKS_AT_LAUNCHES
+    )
+    return max(2, before_the_end + 1)
+
+
+def is_time_to_check(launches: int) -> bool:
+    return launches in _CHECKS_AT_LAUNCHES
+
+
+def backends_are_settled(judge: Judge, base: CellResult, new: CellResult, launches: int) -> bool:
+    for metric in judge.metrics(base, new):
+        judgement = judge.figure(base, new, metric)
+        if judge.policy.only_regressions and judgement.no_worse:
             continue
         if judgement.verdict == "inconclusive":
             return False
-        if judgement.is_change and len(new) < LEAST_LAUNCHES_FOR_ALARM:
+        if judgement.is_change and launches < LEAST_LAUNCHES_FOR_ALARM:
             return False
     return True
+
+
+def compression_is_settled(judge: Judge, plain: CellResult, compressed: CellResult, launches: int) -> bool:
+    """It pays, or a gain is ruled out."""
+    metric = OUTPUT_THROUGHPUT.name
+    if plain.rate == "search":
+        metric = MAX_RATE.name
+    elif plain.rate or plain.trace:
+        metric = MEAN_E2EL.name
+    if metric not in plain.per_launch or metric not in compressed.per_launch:
+        return True
+    judgement = judge.figure(plain, compressed, metric)
+    return judgement.no_better or (judgement.is_change and launches >= LEAST_LAUNCHES_FOR_ALARM)

@@ -22,7 +22,7 @@ from orchestrator.analysis.metrics import (
     throughputs,
     timings,
 )
-from orchestrator.analysis.statistics import round_errors_pct
+from orchestrator.analysis.noise import round_errors_pct
 from orchestrator.records.config import latency_limits_ms
 from orchestrator.records.failure import Cause
 from orchestrator.records.measurement import Measurement, Readings, Sample

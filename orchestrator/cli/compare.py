@@ -1,12 +1,13 @@
-"""Compare two sets of results, cell by cell and metric by metric. Exits 3 on a regression."""
+"""Compare two sets of results, cell by cell and metric by metric. Exits 3 on a regression, 1 if in doubt."""
 
 from typing import TYPE_CHECKING
 
 from orchestrator.cli.arguments import Parser
 from orchestrator.cli.comparison_output import FORMATS, print_comparison
-from orchestrator.errors import EXIT_INCOMPLETE, EXIT_REGRESSION
 from orchestrator.store.location import existing_store
+from orchestrator.terminal import say
 from orchestrator.workflows.comparing import compare_names
+from orchestrator.workflows.exit_codes import comparison_gate
 
 if TYPE_CHECKING:
     from orchestrator.store.tracking import Tracker
@@ -24,9 +25,10 @@ def main(argv: list[str]) -> int:
         arguments.base, arguments.new, arguments.overrides, config.compare, lambda: _open(config.output_dir)
     )
     print_comparison(comparison.compared, comparison.setups, arguments.format)
-    if any(pair.regressed for pair in comparison.compared):
-        return EXIT_REGRESSION
-    return EXIT_INCOMPLETE if any(result.is_broken for result in comparison.new_results) else 0
+    gate = comparison_gate(comparison.compared)
+    if gate.doubt:
+        say(gate.doubt)
+    return gate.code
 
 
 def _open(output_dir: str) -> "Tracker":

@@ -2,7 +2,6 @@
 
 from orchestrator.analysis.policy import policy_for
 from orchestrator.cli.arguments import Parser
-from orchestrator.errors import EXIT_REGRESSION
 from orchestrator.records.series import Series
 from orchestrator.report.formats import series_axes, series_rows
 from orchestrator.report.verdicts import metric_title
@@ -11,6 +10,7 @@ from orchestrator.terminal import say, show
 from orchestrator.terminal.tables import show_json, show_table
 from orchestrator.text import as_text
 from orchestrator.workflows.comparing import history_of
+from orchestrator.workflows.exit_codes import history_gate
 
 _BARS, SHOWN_POINTS = "▁▂▃▄▅▆▇█", 30
 
@@ -44,7 +44,10 @@ def main(argv: list[str]) -> int:
         _print_table(history)
     else:
         show("no results")
-    return EXIT_REGRESSION if any(series.has_regressed or series.failure for series in history) else 0
+    gate = history_gate(history)
+    if gate.doubt:
+        say(gate.doubt)
+    return gate.code
 
 
 def _print_table(history: list[Series]) -> None:
@@ -77,6 +80,8 @@ def _found(series: Series) -> str:
         found.append(
             f"{change.kind} {change.change_pct:+.1f}% {when} ({change.last.result.backend_version}, {state})"
         )
+    if series.is_unsettled_loss:
+        found.append("the last run looks worse")
     if series.failure:
         found.append(f"now fails, in {series.failure_text}")
     return "; ".join(found)

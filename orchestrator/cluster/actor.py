@@ -15,6 +15,7 @@ from orchestrator.records.config import Config
 from orchestrator.records.failure import LaunchError
 from orchestrator.records.measurement import Event, Occupied
 from orchestrator.records.plan import Launch, Setup
+from orchestrator.worker.alternation import alternate
 from orchestrator.worker.claims import DeviceClaim
 from orchestrator.worker.environments import prune_engines
 from orchestrator.worker.fork_servers import ForkServers
@@ -107,11 +108,15 @@ class Worker:
             return
         context = self._context
         context.enter()  # some releases of Ray set their thread limit again for each call
-        remember_backend_secrets(launch.setup.backend)
-        launch_run = LaunchRun(
-            launch, device, self._withdrawn[job], context.config, context.cwd, context.fork_servers
-        )
-        for event in launch_run.run():
+        runs = []
+        for side in launch.sides or [launch]:
+            remember_backend_secrets(side.setup.backend)
+            runs.append(
+                LaunchRun(
+                    side, device, self._withdrawn[job], context.config, context.cwd, context.fork_servers
+                )
+            )
+        for event in alternate(runs) if launch.sides else runs[0].run():
             yield leaving_the_node(event)
 
     def answer(self) -> None:

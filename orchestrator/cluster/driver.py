@@ -14,6 +14,7 @@ from orchestrator.cluster.sharing import WorkSharing
 from orchestrator.cluster.stall import StallWatch
 from orchestrator.cluster.watchdog import why_overdue
 from orchestrator.errors import Stopped
+from orchestrator.plan.alternation import with_sides_joined
 from orchestrator.plan.estimates import Estimates
 from orchestrator.plan.next_work import in_order
 from orchestrator.records.failure import Cause, Failure
@@ -69,7 +70,9 @@ class Driver:
     def _ask_what_is_left(self) -> None:
         jobs = working(self._pool.jobs)
         under_way = {(cell.index, job.launch.repeat) for job in jobs for cell in job.launch.cells}
-        self._scheduler.waiting = in_order(self._ledger.work(under_way), self._estimates)
+        work = in_order(self._ledger.work(under_way), self._estimates)
+        unfit_groups = {group for _, group in self._pool.unfit}  # these must fail alone
+        self._scheduler.waiting = with_sides_joined(self._plan, work, unfit_groups)
 
     def _start_what_fits(self) -> bool:
         """Returns whether anything is left to do."""
@@ -128,7 +131,7 @@ class Driver:
             case Activity():
                 self._on_activity(job, event)
             case Identified():
-                self._ledger.refuse_changes(job.launch.setup, event)
+                self._ledger.refuse_changes(event)
             case Outcome():
                 self._on_outcome(job, event)
             case Occupied():

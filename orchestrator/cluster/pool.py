@@ -22,6 +22,7 @@ from orchestrator.cluster.devices import Node
 from orchestrator.cluster.job import Ended, Job
 from orchestrator.cluster.placement import Slot, cores_for
 from orchestrator.records.measurement import CannotFork, Event
+from orchestrator.records.plan import Launch
 from orchestrator.text import one_line
 
 FIRST_SURVEY_S, CHECK_S = 120, 300
@@ -261,7 +262,7 @@ class Pool:
         for job in [job for job in self.jobs if job.slot.node.id == node]:
             if prepared.why_no_forks:
                 yield job, CannotFork(prepared.why_no_forks)
-            if node in self.unusable or job.launch.group in prepared.problems:
+            if node in self.unusable or not prepared.problems.keys().isdisjoint(job.launch.groups):
                 self.jobs.remove(job)
                 yield job, Ended()
             else:
@@ -280,13 +281,17 @@ class Pool:
         else:
             actor = self._idle.pop(position)[1]
         job.state, job.since_s = "pending", time.monotonic()
-        launch = job.launch
-        if not (self.can_fork or launch.setup.backend.start):
-            launch = replace(launch, forks=False)
+        launch = job.launch if self.can_fork else _started_plainly(job.launch)
         self._workers[job] = actor, actor.run.remote(job.number, launch, slot.device)
 
     def _on(self, node: str) -> Any:
         return self._ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
+
+
+def _started_plainly(launch: Launch) -> Launch:
+    """Unless its backend has a `start` of its own."""
+    forks = launch.forks and bool(launch.setup.backend.start)
+    return replace(launch, forks=forks, sides=tuple(map(_started_plainly, launch.sides)))
 
 
 def _cause(error: Exception) -> str:

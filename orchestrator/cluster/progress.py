@@ -47,7 +47,7 @@ class Progress:
     def activity(self, job: Job, activity: Activity) -> None:
         line = self._lines[job]
         if activity.device:
-            line.device += f" {activity.device}"
+            line.device = f"{job.slot.node.name} {activity.device}"
         subject = job.launch if activity.cell is None else self._plan.cells[activity.cell]
         line.doing = f"{subject.name}: {activity.text}"
         if not self._live.is_drawn:

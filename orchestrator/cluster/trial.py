@@ -53,5 +53,6 @@ def _as_trial(plan: Plan) -> Plan:
         groups=tuple(replace(group, is_trial=True, is_compared=False) for group in plan.groups),
         repeats=1,
         pairs=(),
+        compression_pairs=(),
         interim_checks=1,
     )

@@ -10,9 +10,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from orchestrator.analysis.identity import why_different
-from orchestrator.analysis.pairing import backend_pairs, bases_of
+from orchestrator.analysis.pairing import backend_pairs, bases_of, compression_pairs
 from orchestrator.analysis.planned import planned_result
 from orchestrator.analysis.policy import policy_for
+from orchestrator.analysis.stopping import interim_checks
 from orchestrator.engines import engine_for
 from orchestrator.plan.compression import Choice, MethodsOnOffer
 from orchestrator.plan.kv_fit import kv_fit
@@ -26,7 +27,7 @@ from orchestrator.records.inputs import Compression, Inputs
 from orchestrator.records.method import UNCOMPRESSED, Method
 from orchestrator.records.model import Model
 from orchestrator.records.plan import Cell, Hardware, Launch, Load, Plan, Setup
-from orchestrator.records.result import BACKEND
+from orchestrator.records.result import BACKEND, COMPRESSION_METHOD
 
 Pairs = tuple[tuple[int, int], ...]
 
@@ -48,14 +49,18 @@ def make_plan(config: Config, inputs: Inputs, hardware: Hardware) -> Plan:
             cells += _cells(config, len(cells), model, plain, variants, inputs.loads)
 
     pairs, unlike_pairs = _pairs(cells, bases)
-    interim_checks = config.compare.max_launches - 1 if pairs and config.launches == "auto" else 1
+    is_auto = config.launches == "auto"
+    method_pairs = _compression_pairs(cells) if is_auto and config.compare.compression else ()
+    checks = interim_checks(config.compare.max_launches) if is_auto and (pairs or method_pairs) else 1
     for index in {index for pair in pairs for index in pair}:
         setup = cells[index].setup
         probed = is_probed(config.quality, setup, engine_for(setup.backend.kind).installable)
-        cells[index] = replace(cells[index], interim_checks=interim_checks, probed=probed)
+        cells[index] = replace(cells[index], probed=probed)
+    for index in {index for pair in (*pairs, *method_pairs) for index in pair}:
+        cells[index] = replace(cells[index], interim_checks=checks)
     repeats = 1 if config.launches == "auto" else config.launches
-    groups = with_starts(_groups(config, cells, bases), config)
-    return Plan(config, hardware, tuple(cells), groups, repeats, pairs, unlike_pairs, interim_checks)
+    groups = with_starts(_groups(config, cells, bases, compares_methods=bool(method_pairs)), config)
+    return Plan(config, hardware, tuple(cells), groups, repeats, pairs, unlike_pairs, checks, method_pairs)
 
 
 def only_cells(plan: Plan, kept: Container[int], why_not_others: str) -> Plan:
@@ -73,6 +78,9 @@ def only_cells(plan: Plan, kept: Container[int], why_not_others: str) -> Plan:
         cells=cells,
         groups=tuple(group for group in groups if group.cells),
         pairs=tuple(pair for pair in plan.pairs if all(index in kept for index in pair)),
+        compression_pairs=tuple(
+            pair for pair in plan.compression_pairs if all(index in kept for index in pair)
+        ),
     )
 
 
@@ -162,16 +170,31 @@ def _pairs(cells: list[Cell], bases: dict[str, str]) -> tuple[Pairs, Pairs]:
     return tuple(alike), tuple(unlike)
 
 
-def _groups(config: Config, cells: list[Cell], bases: dict[str, str]) -> tuple[Launch, ...]:
+def _compression_pairs(cells: list[Cell]) -> Pairs:
+    runnable = [cell for cell in cells if not cell.skip]
+    if all(cell.method_name == UNCOMPRESSED for cell in runnable):
+        return ()
+    planned = [planned_result(cell) for cell in runnable]
+    index_of = {id(result): cell.index for result, cell in zip(planned, runnable, strict=True)}
+    return tuple(
+        (index_of[id(plain)], index_of[id(other)])
+        for plain, other in compression_pairs(planned)
+        if not why_different(plain, other, COMPRESSION_METHOD)
+    )
+
+
+def _groups(
+    config: Config, cells: list[Cell], bases: dict[str, str], compares_methods: bool
+) -> tuple[Launch, ...]:
     def family_of(cell: Cell) -> tuple[object, ...]:
         setup = cell.setup
         base = bases.get(setup.backend_name, setup.backend_name)
-        return cell.model.name, base, setup.kv_name, setup.gpus, setup.gpu_type
+        return cell.model.name, base, compares_methods or setup.kv_name, setup.gpus, setup.gpu_type
 
-    families: dict[object, dict[str, list[Cell]]] = defaultdict(lambda: defaultdict(list))
+    families: dict[object, dict[object, list[Cell]]] = defaultdict(lambda: defaultdict(list))
     for cell in cells:
         if not cell.skip:
-            families[family_of(cell)][cell.setup.backend_name].append(cell)
+            families[family_of(cell)][cell.setup.backend_name, cell.setup.kv_name].append(cell)
     groups: list[Launch] = []
     for family, members in enumerate(families.values()):
         for group in members.values():

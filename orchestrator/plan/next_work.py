@@ -4,23 +4,13 @@ from collections import defaultdict
 from collections.abc import Container
 from itertools import count
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from orchestrator.analysis.policy import policy_for
-from orchestrator.analysis.stopping import Figures, is_decided
 from orchestrator.engines import engine_for
 from orchestrator.plan.estimates import Estimates
+from orchestrator.plan.measured import Measured
+from orchestrator.plan.open_verdicts import launches_wanted
 from orchestrator.records.plan import PROFILE_REPEAT, Launch, Plan
-
-
-class Measured(Struct):
-    """What a sweep has so far."""
-
-    figures: dict[int, dict[int, Figures]] = {}  # cell -> repeat -> figures
-    broken: dict[int, int] = {}  # cell -> the repeat that failed or was invalid. More would waste GPU time
-    retried: set[tuple[int, int]] = set()  # (cell, repeat), whose first attempt was lost
-    profiled: set[int] = set()
 
 
 def missing_repeats(plan: Plan, measured: Measured) -> dict[int, list[int]]:
@@ -36,29 +26,13 @@ def missing_repeats(plan: Plan, measured: Measured) -> dict[int, list[int]]:
     if not plan.is_sequential:
         return missing
 
-    for index, launches in _launches_for_open_verdicts(plan, measured).items():
+    for index, launches in launches_wanted(plan, measured).items():
         done = measured.figures.get(index, {})
         if len(done) < launches:
             missing[index] = [next(repeat for repeat in count() if repeat not in done)]
         else:
             missing[index] = []  # it waits for the other side
     return missing
-
-
-def _launches_for_open_verdicts(plan: Plan, measured: Measured) -> dict[int, int]:
-    """By cell: one more than both sides of its pair have."""
-    policy = policy_for(plan.config.compare)
-    tests = len(plan.pairs) * len(policy.metrics) * plan.interim_checks
-    wanted: dict[int, int] = defaultdict(int)
-    for pair in plan.pairs:
-        base, new = (list(measured.figures.get(index, {}).values()) for index in pair)
-        both = min(len(base), len(new))
-        if not measured.broken.keys().isdisjoint(pair) or both >= plan.config.compare.max_launches:
-            continue
-        if not is_decided(base[:both], new[:both], policy, plan.cells[pair[0]].workload.rate, tests):
-            for index in pair:
-                wanted[index] = max(wanted[index], both + 1)
-    return wanted
 
 
 def _missing_profiles(plan: Plan, measured: Measured) -> dict[int, list[int]]:
@@ -104,7 +78,4 @@ def in_order(work: list[Launch], estimates: Estimates) -> list[Launch]:
         length_s = together_s[launch.family, launch.repeat]
         return -launch.setup.gpus, launch.repeat, -length_s, launch.family, within_family
 
-    return sorted(
-        work,
-        key=order,
-    )
+    return sorted(work, key=order)

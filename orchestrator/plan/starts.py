@@ -47,10 +47,13 @@ def _can_fork(setup: Setup) -> bool:
 
 
 def _is_shown_equal(setup: Setup) -> bool:
-    """Left to itself, an engine on a CPU sizes its cache by the free memory, of which forks use less."""
-    engine = engine_for(setup.backend.kind)
-    has_fixed_cache = setup.kv_budget_bytes or any(name in setup.backend.args for name in engine.kv_size_args)
-    return bool(engine.is_equal_when_forked and has_fixed_cache and not setup.gpus)
+    return engine_for(setup.backend.kind).is_equal_when_forked and has_fixed_cache(setup) and not setup.gpus
+
+
+def has_fixed_cache(setup: Setup) -> bool:
+    """Or else an engine on a CPU sizes its cache by the free memory, which forks and neighbours change."""
+    size_args = engine_for(setup.backend.kind).kv_size_args
+    return bool(setup.kv_budget_bytes) or any(name in setup.backend.args for name in size_args)
 
 
 def import_key(setup: Setup) -> bytes:

@@ -126,7 +126,9 @@ class Quality(Section, frozen=True, kw_only=True):
 class Compare(Section, frozen=True, kw_only=True):
     base: str | None
     question: Literal["changes", "regressions"]
+    compression: bool = False  # as in stored sweeps without it
     max_launches: Annotated[int, Meta(ge=3, le=50)]
+    budget_s: Positive | None = None
     metrics: tuple[str, ...] | None
     startup: bool
     thresholds_pct: dict[str, Positive]
@@ -169,6 +171,7 @@ class Config(Section, frozen=True, kw_only=True):
     rounds: Count | Literal["auto"]
     launches: Annotated[int, Meta(ge=1, le=50)] | Literal["auto"]
     start: Literal["auto", "fork", "plain"] = "plain"  # as stored sweeps without it did
+    alternate_rounds: bool = False  # likewise
     seed: Annotated[int, Meta(ge=0)]
     dummy_weights: bool
     kv_budget: str | int | None

@@ -12,7 +12,8 @@ class Rule(Struct, frozen=True, kw_only=True):
 
     higher_is_better: bool
     threshold_pct: float
-    noise_pct: float  # the least standard deviation between launches that we assume
+    noise_pct: float  # the standard deviation between launches that we assume without evidence
+    is_noise_given: bool = False  # by the user, which makes it evidence, and the least noise
 
     def loss_pct(self, change_pct: float) -> float:
         return -change_pct if self.higher_is_better else change_pct

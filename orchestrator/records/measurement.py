@@ -73,6 +73,7 @@ class LaunchFacts(Struct, frozen=True, kw_only=True):
     profiler: str | None = None
     weights: str | None = None
     start: str | None = None
+    alternation: str | None = None
     ready_s: float | None = None
     startup_s: float | None = None
 
@@ -140,6 +141,7 @@ class Activity(Struct, frozen=True):
 class Identified(Struct, frozen=True):
     """What a launch knows of its engine and its hardware, so far."""
 
+    group: int
     facts: LaunchFacts
     packages: Mapping[str, str | None]
 

@@ -130,10 +130,18 @@ class Launch(Struct, frozen=True):
     is_compared: bool  # its family has another group
     is_trial: bool = False  # it ends once the engine has answered a request
     forks: bool = False  # from a process that has imported the engine
+    # Launches that are up together and take their rounds in turn. It then has the cells of them all.
+    sides: tuple["Launch", ...] = ()
+
+    @property
+    def groups(self) -> list[int]:
+        return [side.group for side in self.sides or [self]]
 
     @property
     def name(self) -> str:
         setup = self.setup
+        if self.sides:
+            return " and ".join(side.name for side in self.sides)
         on = f" on {setup.gpu_type}" if setup.gpu_type else ""
         return f"{setup.model.name} {setup.backend_name} kv={setup.kv_name}{on}"
 
@@ -147,6 +155,7 @@ class Plan(Struct, frozen=True):
     pairs: tuple[tuple[int, int], ...]  # the cells to compare: base, new
     unlike_pairs: tuple[tuple[int, int], ...]  # reported, but worth no further launch
     interim_checks: int  # the points at which a comparison may stop
+    compression_pairs: tuple[tuple[int, int], ...] = ()  # uncompressed, compressed: launched until settled
 
     @property
     def is_sequential(self) -> bool:

@@ -20,8 +20,8 @@ def _lower(threshold_pct: float, noise_pct: float) -> Rule:
     return Rule(higher_is_better=False, threshold_pct=threshold_pct, noise_pct=noise_pct)
 
 
-_THROUGHPUT = _higher(threshold_pct=3, noise_pct=1.3)
-_MEAN_TIME = _lower(threshold_pct=5, noise_pct=1.3)
+_THROUGHPUT = _higher(threshold_pct=3, noise_pct=5)
+_MEAN_TIME = _lower(threshold_pct=5, noise_pct=5)
 
 
 class Score(Struct, frozen=True, array_like=True):
@@ -31,6 +31,14 @@ class Score(Struct, frozen=True, array_like=True):
     def __format__(self, form: str) -> str:
         value = format(self.value, form)
         return value if self.error is None else f"{value} ± {self.error:.2g}"
+
+
+class EarlierNoise(Struct, frozen=True, array_like=True):
+    """Standard deviations of one cell's metric, in earlier sweeps with the same packages and settings."""
+
+    launches_pct: float
+    freedom: int  # the degrees of freedom behind that
+    sweeps_pct: float  # between the means of those sweeps; 0 if there was only one
 
 
 class KvFit(Struct, frozen=True, kw_only=True):
@@ -134,6 +142,7 @@ class CellResult(KvFit, frozen=True, kw_only=True):
     device: Annotated[str | None, Text("The name of one of them")] = None
     weights: Annotated[str | None, Text("Revision of the weights")] = None
     setup_id: Annotated[str | None, Text("Id of the packages and settings")] = None
+    sweep_id: Annotated[str | None, Text("The sweep that measured it")] = None
     profiler: Annotated[str | None, Text("Sign of a profiler")] = None
     prompt_format: Annotated[str | None, Text("Token ids, or text")] = None
     completed: Annotated[
@@ -162,12 +171,12 @@ class CellResult(KvFit, frozen=True, kw_only=True):
     total_token_throughput: Annotated[float | None, Number("Input and output throughput", "tokens/s")] = None
     mean_ttft_ms: Annotated[
         float | None,
-        Number("Mean TTFT", "ms", rule=_lower(threshold_pct=12, noise_pct=4), heading="mean TTFT\nms"),
+        Number("Mean TTFT", "ms", rule=_lower(threshold_pct=12, noise_pct=12), heading="mean TTFT\nms"),
     ] = None
     median_ttft_ms: Annotated[float | None, Number("Median TTFT", "ms")] = None
     p90_ttft_ms: Annotated[float | None, Number("p90 TTFT", "ms")] = None
     p99_ttft_ms: Annotated[
-        float | None, Number("p99 TTFT", "ms", rule=_lower(threshold_pct=15, noise_pct=5))
+        float | None, Number("p99 TTFT", "ms", rule=_lower(threshold_pct=15, noise_pct=15))
     ] = None
     mean_tpot_ms: Annotated[
         float | None, Number("Mean TPOT", "ms", rule=_MEAN_TIME, heading="mean TPOT\nms")
@@ -175,7 +184,7 @@ class CellResult(KvFit, frozen=True, kw_only=True):
     median_tpot_ms: Annotated[float | None, Number("Median TPOT", "ms")] = None
     p90_tpot_ms: Annotated[float | None, Number("p90 TPOT", "ms")] = None
     p99_tpot_ms: Annotated[
-        float | None, Number("p99 TPOT", "ms", rule=_lower(threshold_pct=8, noise_pct=2.5))
+        float | None, Number("p99 TPOT", "ms", rule=_lower(threshold_pct=8, noise_pct=8))
     ] = None
     mean_itl_ms: Annotated[float | None, Number("Mean ITL", "ms")] = None
     median_itl_ms: Annotated[float | None, Number("Median ITL", "ms")] = None
@@ -196,7 +205,7 @@ class CellResult(KvFit, frozen=True, kw_only=True):
             "Highest rate",
             "requests/s",
             heading="max rate\nrequests/s",
-            rule=_higher(threshold_pct=10, noise_pct=3),
+            rule=_higher(threshold_pct=10, noise_pct=8),
         ),
     ] = None
     mean_input_tokens: Annotated[float | None, Number("Mean input, as the server counts it", "tokens")] = None
@@ -217,6 +226,10 @@ class CellResult(KvFit, frozen=True, kw_only=True):
         str | None,
         Text("How its launches started", meaning="`fork`, `plain` or `fork+plain`."),
     ] = None
+    alternation: Annotated[
+        str | None,
+        Text("What took turns", meaning="`rounds`, if the engines that are compared were up together."),
+    ] = None
     ready_s: Annotated[
         float | None,
         Number("Our wait for a launch", "s", meaning="Until the first generation."),
@@ -227,7 +240,7 @@ class CellResult(KvFit, frozen=True, kw_only=True):
             "Start-up",
             "s",
             meaning="Of a plain start, until the first generation. A cold one counts only if alone.",
-            rule=_lower(threshold_pct=20, noise_pct=7),
+            rule=_lower(threshold_pct=20, noise_pct=15),
         ),
     ] = None
     cell_s: Annotated[float | None, Number("One launch's warm-up, rounds and quality checks", "s")] = None
@@ -240,6 +253,14 @@ class CellResult(KvFit, frozen=True, kw_only=True):
     ] = None
     round_error_pct: Annotated[
         dict[str, float], Json("A single launch's standard errors over its rounds", "%")
+    ] = {}
+    earlier_noise: Annotated[
+        dict[str, dict[str, EarlierNoise]],
+        Json(
+            "Noise in earlier sweeps",
+            "%",
+            meaning="By hardware and metric: between launches, its degrees of freedom, and between sweeps.",
+        ),
     ] = {}
 
     kv_capacity_tokens: Annotated[
@@ -303,6 +324,11 @@ class CellResult(KvFit, frozen=True, kw_only=True):
     @property
     def is_fine(self) -> bool:
         return self.status in ("ok", "skipped")
+
+    @property
+    def launch_group(self) -> tuple[str | None, ...]:
+        """Cells with the same one were measured in the same launches."""
+        return self.sweep_id, self.model, self.backend, self.compression_method, self.hardware
 
     @property
     def backend_family(self) -> str:

@@ -32,6 +32,7 @@ class Series(Struct, frozen=True, kw_only=True):
     values: list[float]  # one for each run: the geometric mean of its launches
     changes: list[Change]
     has_regressed: bool  # since the baseline, all changes taken together
+    is_unsettled_loss: bool  # the newest run is worse than the threshold, which may be noise
     failure: Run | None  # since the baseline, through the engine, with no success after it
 
     @property

@@ -12,9 +12,9 @@ from orchestrator.records.result import CellResult
 
 FORMAT_VERSION = 1  # of the journal and of the MLflow runs
 SetupDescription = dict[str, dict[str, str]]  # section -> name -> value
-# A step of a bisection, or a night's check, is never `latest`.
-Purpose = Literal["sweep", "bisect", "confirm"]
-BISECT_PREFIX, CONFIRM_PREFIX = "bisect-", "confirm-"  # of their names
+# A step of `bisect` or `explain`, or a night's check, is never `latest`.
+Purpose = Literal["sweep", "bisect", "explain", "confirm"]
+CONFIRM_PREFIX = "confirm-"  # of its name
 
 
 class Sweep(Struct, frozen=True, kw_only=True):

@@ -22,14 +22,21 @@ class Judgement(Struct, frozen=True, kw_only=True):
     change_pct: float | None = None  # relative to base
     low_pct: float | None = None
     high_pct: float | None = None
+    plain_low_pct: float | None = None
+    plain_high_pct: float | None = None
     is_large: bool = False  # the estimate passes the threshold, however uncertain it is
     looks_worse: bool = False  # and is a loss
     is_likely_worse: bool = False  # and the plain interval excludes zero
     no_worse: bool = False  # the plain interval rules out a loss past the threshold
+    no_better: bool = False  # or such a gain
 
     @property
     def is_change(self) -> bool:
         return self.verdict in ("regressed", "improved")
+
+    @property
+    def is_unsettled_loss(self) -> bool:
+        return self.looks_worse and self.verdict == "inconclusive"
 
 
 class Compared(Struct, frozen=True):

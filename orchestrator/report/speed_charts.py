@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 
 from orchestrator.analysis.identity import AXES, lines_along, varying
 from orchestrator.analysis.naming import label
+from orchestrator.analysis.noise import spread
 from orchestrator.analysis.policy import Policy
-from orchestrator.analysis.statistics import spread
 from orchestrator.records.field import Field
 from orchestrator.records.result import (
     BACKEND,
@@ -122,7 +122,7 @@ def against_latency(contents: Contents) -> Iterator[Chart]:
 def _about_intervals(contents: Contents) -> str:
     if all(result.launches == 1 for result in contents.measured):
         return "With one launch, the 95% bars show an assumed noise, or that of its rounds if it is more."
-    return "Bars are 95% intervals over launches, never narrower than the noise that comparisons assume."
+    return "Bars are 95% intervals over launches. With one or two, they rest on an assumed noise."
 
 
 def _left_out(count: int) -> str:
@@ -133,7 +133,8 @@ def _interval(policy: Policy, field: Field, result: CellResult) -> Interval | No
     value = field.of(result)
     if not value or field not in (*speed_fields(result), OUTPUT_THROUGHPUT):
         return None
-    factor = spread(result.per_launch.get(field.name, [value]), policy.rule_for(field.name, result))
+    launches = result.per_launch.get(field.name, [value])
+    factor = spread(launches, policy.rules[field.name], result.round_error_pct.get(field.name, 0))
     return Interval(value, value / factor, value * factor)
 
 

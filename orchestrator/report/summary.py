@@ -1,5 +1,6 @@
 """A sweep's answer in a few lines."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
@@ -40,9 +41,11 @@ def _cells_measured(contents: Contents) -> str:
     return f"{sentence} ({', '.join(others)})." if others else f"{sentence}."
 
 
-def _gravity(judgement: Judgement) -> tuple[bool, bool, float]:
-    """A failure leads. Then throughput, since it also sums up the latencies."""
-    return judgement.change_pct is None, "throughput" in judgement.metric, abs(judgement.change_pct or 0)
+def _gravity(judgement: Judgement) -> float:
+    """A failure leads. Then the largest factor, so that half the speed weighs as much as twice the time."""
+    if not (judgement.base and judgement.new and judgement.change_pct):
+        return math.inf
+    return abs(math.log(judgement.new / judgement.base))
 
 
 def troubles(results: Sequence[CellResult]) -> list[str]:

@@ -90,6 +90,10 @@ def implied_overrides(config: Mapping[str, Any]) -> list[str]:
     workload, overrides = config["workload"], []
     if "start" not in config:
         overrides.append("start=plain")
+    if "alternate_rounds" not in config:
+        max_launches = config.get("compare", {}).get("max_launches", 12)
+        overrides += ["alternate_rounds=false", "compare.compression=false", "compare.budget_s=null"]
+        overrides.append(f"compare.max_launches={max_launches}")
     has_prompt_file = workload.get("prompts") or config["grid"].get("prompts")
     measured_files_whole = (
         "start" not in config and has_prompt_file and workload.get("steady_state") == "auto"

@@ -10,8 +10,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from orchestrator.analysis.identity import lines_along
+from orchestrator.analysis.noise import round_errors_pct
 from orchestrator.analysis.pairing import with_mean_lengths_snapped
-from orchestrator.analysis.statistics import round_errors_pct
 from orchestrator.analysis.summary import with_note
 from orchestrator.errors import UsageError
 from orchestrator.inputs.record_files import JSON_SUFFIXES

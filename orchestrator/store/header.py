@@ -1,12 +1,14 @@
 """What a journal says of its plan, and whether a plan made later is still that one."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
+from orchestrator.analysis.earlier_noise import with_earlier_noise
 from orchestrator.analysis.planned import planned_result
 from orchestrator.config.catalog import Catalog
 from orchestrator.records.plan import Plan
@@ -29,7 +31,15 @@ _CELL_FIELDS = fields_of(
 )
 
 
-def header_of(plan: Plan, sweep_id: str, purpose: Purpose, overrides: list[str], catalog: Catalog) -> Header:
+def header_of(
+    plan: Plan,
+    sweep_id: str,
+    purpose: Purpose,
+    overrides: list[str],
+    catalog: Catalog,
+    earlier: Iterable[CellResult] = (),
+) -> Header:
+    planned = [replace(planned_result(cell), sweep_id=sweep_id) for cell in plan.cells]
     setups = {
         group.name: {
             "model": group.setup.model,
@@ -44,7 +54,7 @@ def header_of(plan: Plan, sweep_id: str, purpose: Purpose, overrides: list[str],
         purpose=purpose,
         started_ms=int(1000 * time.time()),
         config=plan.config,
-        cells=[planned_result(cell) for cell in plan.cells],
+        cells=with_earlier_noise(planned, earlier),
         pairs=[*plan.pairs, *plan.unlike_pairs],
         setups=setups,
         invocation=Invocation(
@@ -59,7 +69,8 @@ def header_of(plan: Plan, sweep_id: str, purpose: Purpose, overrides: list[str],
 def changes(stored: Header, now: Header) -> Iterator[str]:
     now = msgspec.json.decode(msgspec.json.encode(as_journaled(now)), type=Header)
     # `implied_overrides` stand in for the keys that have come since.
-    now.config["workload"] = {key: now.config["workload"].get(key) for key in stored.config["workload"]}
+    for section in ("workload", "compare"):
+        now.config[section] = {key: now.config[section].get(key) for key in stored.config.get(section, ())}
     if "steady_state" in stored.config["workload"]:  # what it came to is checked for each cell
         now.config["workload"]["steady_state"] = stored.config["workload"]["steady_state"]
     for key in stored.config:

@@ -6,7 +6,8 @@ from collections.abc import Callable, Container
 from msgspec.structs import replace
 
 from orchestrator.errors import UsageError
-from orchestrator.plan.next_work import Measured, missing_repeats, next_work
+from orchestrator.plan.measured import Measured
+from orchestrator.plan.next_work import missing_repeats, next_work
 from orchestrator.records.failure import ENGINE_CAUSES, Cause
 from orchestrator.records.measurement import Identified, Measurement, Outcome
 from orchestrator.records.plan import PROFILE_REPEAT, Launch, Plan, Setup, device_request
@@ -20,9 +21,9 @@ OnFinal = Callable[[int, list[int], list[int]], None]
 class Ledger:
     def __init__(self, plan: Plan, journal: Journal) -> None:
         self._plan, self.journal = plan, journal
-        self._context_tokens = {
-            cell.index: group.context_tokens for group in plan.groups for cell in group.cells
-        }
+        self._group_of = {cell.index: group for group in plan.groups for cell in group.cells}
+        self._planned = journal.header().cells if plan.is_sequential else []
+        self._started: set[tuple[int, int]] = set()  # (group, repeat)
         self._measured = Measured()
         self._final: set[int] = set()
         self._open: set[int] = set()  # measured, but perhaps not for the last time
@@ -45,6 +46,8 @@ class Ledger:
 
     def work(self, under_way: Container[tuple[int, int]] = ()) -> list[Launch]:
         missing = missing_repeats(self._plan, self._measured)
+        # What is learnt of the noise elsewhere can open a settled pair again.
+        self._final -= missing.keys()
         for index in sorted(self._open - missing.keys()):
             self._finalize(index)
         return next_work(self._plan, self._measured, missing, under_way)
@@ -69,17 +72,18 @@ class Ledger:
         measurement = outcome.measurement
         index, repeat = measurement.cell, measurement.repeat
         is_profile = repeat == PROFILE_REPEAT
-        if not is_profile and (index in self._final or repeat in self._repeats(index)):
+        has_fixed_launches = self._plan.cells[index].interim_checks == 1
+        is_closed = index in self._measured.broken or (has_fixed_launches and index in self._final)
+        if not is_profile and (is_closed or repeat in self._repeats(index)):
             return None
         is_lost = outcome.is_transient and (index, repeat) not in self._measured.retried
-        recipe = recipe_for(self._plan.cells[index], self._plan.config, self._context_tokens[index])
+        recipe = recipe_for(self._plan.cells[index], self._plan.config, self._group_of[index].context_tokens)
         self.journal.record(replace(outcome, measurement=replace(measurement, recipe=recipe)), is_lost)
         self._note(measurement, is_lost)
         if is_lost:
             return "will be tried once more"
 
         self._failed_outside_the_engine |= _deserves_another_run(measurement)
-        has_fixed_launches = self._plan.cells[index].interim_checks == 1
         is_whole = has_fixed_launches and len(self._repeats(index)) == self._plan.repeats
         if not is_profile and (is_whole or measurement.status != "ok"):
             self._finalize(index)
@@ -91,7 +95,8 @@ class Ledger:
             if cell.index not in self._final:
                 self._finalize(cell.index)
 
-    def refuse_changes(self, setup: Setup, now: Identified) -> None:
+    def refuse_changes(self, now: Identified) -> None:
+        setup = next(group.setup for group in self._plan.groups if group.group == now.group)
         for what, value in _what_measured(setup, now).items():
             if what in self._earlier and value not in self._earlier[what]:
                 raise UsageError(
@@ -103,7 +108,10 @@ class Ledger:
         if measurement.status == "failed":  # a start that failed may be why the engine was changed
             return
         facts = measurement.facts
-        for what, value in _what_measured(setup, Identified(facts, measurement.provenance.packages)).items():
+        identified = Identified(
+            self._group_of[measurement.cell].group, facts, measurement.provenance.packages
+        )
+        for what, value in _what_measured(setup, identified).items():
             self._earlier[what].add(value)
         if facts.device:
             self.devices[device_request(setup.gpus, setup.gpu_type)] = facts.device
@@ -119,9 +127,20 @@ class Ledger:
             self._open.add(index)
             needs_figures = self._plan.cells[index].interim_checks > 1  # to decide when to stop
             measured.figures.setdefault(index, {})[repeat] = measurement.figures if needs_figures else {}
+            if needs_figures:
+                measured.known[index] = replace(self._planned[index], hardware=measurement.facts.hardware)
+                self._note_time(measurement)
         else:
             self._open.add(index)
             measured.broken[index] = repeat
+
+    def _note_time(self, measurement: Measurement) -> None:
+        group, repeat = self._group_of[measurement.cell], measurement.repeat
+        spent_s = self._measured.spent_s.setdefault(group.family, {})
+        spent_s[repeat] = spent_s.get(repeat, 0) + measurement.cell_s
+        if (group.group, repeat) not in self._started:
+            self._started.add((group.group, repeat))
+            spent_s[repeat] += measurement.facts.ready_s or 0
 
     def _repeats(self, index: int) -> list[int]:
         repeats = list(self._measured.figures.get(index, ()))

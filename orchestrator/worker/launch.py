@@ -37,6 +37,7 @@ from orchestrator.worker.provenance import describe_machine, describe_weights, h
 from orchestrator.worker.quality import QualityChecks
 from orchestrator.worker.readiness import still_generates, wait_until_generating, wait_until_listed
 from orchestrator.worker.root_cause import sign_of_full_disk
+from orchestrator.worker.rounds import RoundCounts
 from orchestrator.worker.sampler import Sampler
 from orchestrator.worker.server import Server, serve
 
@@ -68,13 +69,14 @@ class LaunchRun:
             device=device,
             backend_version=backend.version,
         )
-        self.startup_log, self.started_cold = "", False
-        self._server: Server | None = None
+        self.startup_log, self.started_cold, self.is_ready = "", False, False
+        self.server: Server | None = None
+        self._round_counts: RoundCounts | None = None
         self._quality = QualityChecks(launch.context_tokens, cwd)
         # An endpoint's prefix cache remembers earlier sweeps, launches and attempts.
         self.seed = uuid.uuid4().hex if backend.url else f"{config.seed}/{launch.repeat}"
 
-    def run(self) -> Iterator[Event]:
+    def run(self) -> Generator[Event, None, None]:
         """Yields an outcome for each cell, but leaves out those that come after the engine dies or hangs."""
         yield Activity(
             "starting", device=f"GPU {os.environ.get('CUDA_VISIBLE_DEVICES')}" if self.setup.gpus else "CPU"
@@ -98,13 +100,17 @@ class LaunchRun:
                 yield self._give_up_forking(str(error))
             except LaunchError as error:
                 ports_left -= 1
-                if ports_left and self._server and self._server.lost_its_port():
+                if ports_left and self.server and self.server.lost_its_port():
                     yield Activity("restarting, as something else took its port")
                 elif self._fork_servers and may_fall_back and error.failure.cause in _MAY_COME_OF_FORKING:
                     yield self._give_up_forking(f"when forked, {error}")
                 else:
                     yield from self._fail_all(error.failure)
                     return
+
+    def take_turns(self, round_counts: RoundCounts) -> None:
+        self._round_counts = round_counts
+        self.facts = replace(self.facts, alternation="rounds")
 
     def _give_up_forking(self, reason: str) -> Activity:
         self._fork_servers, self._why_not_forked = None, reason
@@ -121,7 +127,7 @@ class LaunchRun:
     def _serve_and_measure(self, restart_if_cold: bool) -> Generator[Event, None, bool]:
         """Returns False if it stopped at a cold start, where compiling takes memory from the KV cache."""
         with serve(self.launch, self.config, self.cwd, self._fork_servers) as server:
-            self._server = server
+            self.server = server
             if server.process:
                 self.facts = replace(self.facts, start="fork" if self._fork_servers else "plain")
             self.provenance = replace(
@@ -132,7 +138,8 @@ class LaunchRun:
                 packages=server.packages,
             )
             weights = describe_weights(self.setup, server.model_path)
-            yield Identified(LaunchFacts(hardware=self.facts.hardware, weights=weights), server.packages)
+            known = LaunchFacts(hardware=self.facts.hardware, weights=weights)
+            yield Identified(self.launch.group, known, server.packages)
             try:
                 bench = self._wait_until_ready(server, weights)
             finally:
@@ -141,7 +148,9 @@ class LaunchRun:
                 yield CannotFork(self._why_not_forked)
             if self.started_cold and restart_if_cold:
                 return False
-            yield Identified(self.facts, {})
+            yield Identified(self.launch.group, self.facts, {})
+            self.is_ready = True
+            yield Activity("ready")
             if self.launch.is_trial:
                 for cell in self.launch.cells:
                     yield self._finish(Outcome(Measurement(cell=cell.index, repeat=0, status="ok")), "")
@@ -204,7 +213,7 @@ class LaunchRun:
         """Returns whether the engine is fit for another cell."""
         log_from_byte = server.process.log_bytes if server.process else 0
         try:
-            cell_run = CellRun(bench, cell)
+            cell_run = CellRun(bench, cell, self._round_counts)
             measurement, requests = yield from cell_run.run()
             failures, parquet = cell_run.failures, to_parquet(requests)
         except ProbeError as error:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Generator
 from itertools import takewhile
+from typing import Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,7 +22,7 @@ from orchestrator.records.measurement import Activity, Measurement, Sample
 from orchestrator.records.plan import Cell, Item
 from orchestrator.worker import rate_search
 from orchestrator.worker.bench import Bench
-from orchestrator.worker.rounds import first_measured
+from orchestrator.worker.rounds import RoundCounts, first_measured
 from orchestrator.worker.sampler import longest_idle_s
 
 ATTEMPTS = 3  # at a round in which the client lags, which is mostly a passing burst of other work
@@ -46,8 +47,10 @@ class _Round(Struct, frozen=True, kw_only=True):
 
 
 class CellRun:
-    def __init__(self, bench: Bench, cell: Cell) -> None:
+    def __init__(self, bench: Bench, cell: Cell, round_counts: RoundCounts | None = None) -> None:
+        """With `round_counts`, it takes its rounds in turn with other engines."""
         self._bench, self._cell, self._workload = bench, cell, cell.workload
+        self._round_counts = round_counts
         self._deadline_s = time.monotonic() + bench.config.timeouts.cell_s
         self._prompter = bench.prompter(cell, self._deadline_s)
         self._rounds: list[_Round] = []  # every one that was sent
@@ -75,7 +78,7 @@ class CellRun:
                 self._search_s = sum(sent.taken_s for sent in self._rounds[1:])
             candidates = [self._rounds[-1]]
             speeds = [_speed(candidates[0], items)]
-            while (first := first_measured(speeds, self._bench.config.rounds)) is None:
+            while (first := first_measured(speeds, self._rounds_wanted(candidates))) is None:
                 sent = yield from self._round(items, f"round {len(speeds)}")
                 candidates.append(sent)
                 speeds.append(_speed(sent, items))
@@ -85,6 +88,12 @@ class CellRun:
             return self._result(candidates[first:])
         except _RequestsFailed:
             return self._result(self._rounds[-1:])
+
+    def _rounds_wanted(self, sent: list[_Round]) -> int | Literal["auto"]:
+        rounds = self._bench.config.rounds
+        if rounds == "auto" and self._round_counts and len(sent) > 1:
+            return self._round_counts.of(self._workload, sent[1].taken_s)
+        return rounds
 
     def _items(self, rate: float | None) -> list[Item]:
         return schedule(self._cell.load, self._bench.config.seed, rate)
@@ -106,7 +115,9 @@ class CellRun:
         return rate_search.best_rate(self._trials) or self._trials[-1].rate
 
     def _round(self, items: list[Item], doing: str) -> Generator[Activity, None, _Round]:
+        waiting_since_s = time.monotonic()
         yield Activity(doing, self._cell.index)
+        self._deadline_s += time.monotonic() - waiting_since_s  # other engines may have had their turns
         is_warmup = not self._rounds  # a second one would not be cold
         for attempt in range(1 if is_warmup else ATTEMPTS):
             if attempt:

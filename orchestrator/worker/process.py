@@ -3,8 +3,8 @@
 import os
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
@@ -74,6 +74,32 @@ class GuardedProcess:
             return {process.pid for process in psutil.Process(self._guard.pid).children(recursive=True)}
         except psutil.NoSuchProcess:
             return set()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """An idle engine may spin. The inner guard runs on, since it must end the others if we die."""
+        pids = self.descendants()
+        stopped = []
+        try:
+            for pid in pids:
+                with suppress(psutil.Error):
+                    process = psutil.Process(pid)
+                    if process.ppid() in pids:
+                        process.suspend()
+                        stopped.append(process)
+            yield
+        finally:
+            for process in stopped:
+                with suppress(psutil.Error):
+                    process.resume()
+
+    def memory_bytes(self) -> int:
+        """With an equal share of what it shares."""
+        total_bytes = 0
+        for pid in self.descendants():
+            with suppress(psutil.Error):
+                total_bytes += psutil.Process(pid).memory_full_info().pss
+        return total_bytes
 
     def thaw(self) -> None:
         """Tells a forked engine that it has started."""

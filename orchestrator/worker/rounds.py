@@ -4,10 +4,24 @@ from collections.abc import Sequence
 from statistics import fmean, stdev
 from typing import Literal
 
+from orchestrator.records.config import Workload
+
 STILL_WARMING = 1.10  # a round was cold if the next is this much faster
 MAX_WARMUP_ROUNDS = 4
 AUTO_MIN_ROUNDS, AUTO_MAX_ROUNDS = 2, 5
 AUTO_STANDARD_ERROR = 0.01  # of the mean throughput; launches differ by more than this anyway
+ALTERNATING_S, MOST_ALTERNATING_ROUNDS = 3, 16  # the shorter the turns, the more of the noise they share
+
+
+class RoundCounts:
+    """With `rounds: auto`, engines that take turns need equally many. The first to ask decides."""
+
+    def __init__(self) -> None:
+        self._counts: dict[str, int] = {}
+
+    def of(self, workload: Workload, round_s: float) -> int:
+        count = min(max(round(ALTERNATING_S / round_s), AUTO_MIN_ROUNDS), MOST_ALTERNATING_ROUNDS)
+        return self._counts.setdefault(repr(workload), count)
 
 
 def first_measured(speeds: Sequence[float], rounds: int | Literal["auto"]) -> int | None:

@@ -18,7 +18,7 @@ from orchestrator.errors import UsageError
 from orchestrator.inputs.backends import backend_settings
 from orchestrator.records.config import Config
 from orchestrator.records.result import MAX_RATE, RULES
-from orchestrator.records.sweep import BISECT_PREFIX, SetupDescription, SweepResults
+from orchestrator.records.sweep import SetupDescription, SweepResults
 from orchestrator.records.verdict import STATUS, Compared, Judgement
 from orchestrator.store.journal import as_journaled
 from orchestrator.store.location import locate_store
@@ -129,7 +129,7 @@ class Bisection:
         """After its settings, so that the same command finds it again."""
         settings = as_journaled([config, backend_settings(self._backend, config, self._catalog)])
         text = json.dumps(msgspec.to_builtins(settings), sort_keys=True)
-        return BISECT_PREFIX + hashlib.sha256(text.encode()).hexdigest()[:12]
+        return "bisect-" + hashlib.sha256(text.encode()).hexdigest()[:12]
 
     def _earlier_results(self, name: str) -> SweepResults | None:
         store = locate_store(self._config.output_dir)

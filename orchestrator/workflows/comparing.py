@@ -33,7 +33,6 @@ _NEWEST = ("latest", "previous")
 class Comparison(Struct, frozen=True):
     compared: list[Compared]
     setups: dict[str, SetupDescription]
-    new_results: list[CellResult]
 
 
 class _Side(Struct, frozen=True):
@@ -56,7 +55,7 @@ def compare_names(
     if compared:
         pairs = [pair for pair in pairs if not all(pair)]  # only the cells that one side lacks are left
     compared += compare(pairs, policy)
-    return Comparison(compared, new_side.stored.setups | base_side.stored.setups, new_side.results)
+    return Comparison(compared, new_side.stored.setups | base_side.stored.setups)
 
 
 def history_of(

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.config.compose import override
-from orchestrator.errors import EXIT_INCOMPLETE, EXIT_INTERRUPTED, EXIT_REGRESSION
+from orchestrator.errors import EXIT_INCOMPLETE, EXIT_INTERRUPTED
 from orchestrator.records.sweep import SweepResults
 from orchestrator.records.verdict import Compared
 from orchestrator.store.journal import Journal
+from orchestrator.workflows.exit_codes import Gate, comparison_gate
 
 
 @dataclass(frozen=True)
@@ -23,9 +24,12 @@ class Ending:
     def exit_code(self) -> int:
         if isinstance(self.stop, KeyboardInterrupt):
             return EXIT_INTERRUPTED
-        if any(pair.regressed for pair in self.compared):
-            return EXIT_REGRESSION
-        return 0 if self.in_mlflow and not self.stop and self.stored.is_fine else EXIT_INCOMPLETE
+        is_whole = self.in_mlflow and not self.stop and self.stored.is_fine
+        return max(self.gate.code, 0 if is_whole else EXIT_INCOMPLETE)
+
+    @property
+    def gate(self) -> Gate:
+        return comparison_gate(self.compared) if self.compared else Gate(0)
 
     @property
     def unfinished(self) -> list[str]:

@@ -182,9 +182,11 @@ def refuse_unrunnable(plan: Plan) -> None:
 def launch_count(plan: Plan) -> str:
     if not plan.is_sequential:
         return counted(plan.least_launches, "launch")
-    compared = {index for pair in plan.pairs for index in pair}
+    compared = {index for pair in (*plan.pairs, *plan.compression_pairs) for index in pair}
     repeated = sum(any(cell.index in compared for cell in group.cells) for group in plan.groups)
     least, most = (
         len(plan.groups) + repeated * (n - 1) for n in (LEAST_LAUNCHES, plan.config.compare.max_launches)
     )
-    return f"{least} to {most} launches, until the comparison is decided"
+    budget_s = plan.config.compare.budget_s
+    or_budget = f" or has taken {budget_s:,.0f} s (compare.budget_s)" if budget_s else ""
+    return f"{least} to {most} launches, until each comparison is decided{or_budget}"

@@ -28,7 +28,7 @@ from orchestrator.worker.fork_servers import importing_ahead
 from orchestrator.workflows.ending import Ending
 from orchestrator.workflows.planning import launch_count
 
-EARLIER_SWEEPS = 3  # that estimates are taken from
+EARLIER_SWEEPS = 5  # that times and noise are learnt from
 
 
 def run_sweep(
@@ -44,7 +44,8 @@ def run_sweep(
         journal = Journal.of(new_sweep_id(), plan.config.output_dir)
         with journal.locked():
             try:
-                journal.create(header_of(plan, journal.sweep_id, purpose, overrides, catalog))
+                earlier = _earlier_results(plan.config.name, purpose, tracker)
+                journal.create(header_of(plan, journal.sweep_id, purpose, overrides, catalog, earlier))
                 return continue_sweep(plan, journal, tracker, began_s)
             except Exception:
                 if not any(journal.entries()):  # refused: there is nothing to resume

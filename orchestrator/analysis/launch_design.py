@@ -1,0 +1,145 @@
+"""Estimates by the design of a comparison: launches come in pairs, and cells share them."""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from operator import sub
+
+from msgspec import Struct
+
+from orchestrator.analysis.noise import (
+    Noise,
+    logarithms,
+    mean,
+    noise_bounds,
+    noise_of,
+    pooled,
+    pooled_over_launches,
+)
+from orchestrator.analysis.statistics import Estimate
+from orchestrator.records.field import Rule
+from orchestrator.records.result import CellResult
+
+BothSides = tuple[CellResult, CellResult]  # base, new
+
+
+class Launches(Struct, frozen=True):
+    """The logarithms of one figure, launch by launch."""
+
+    base: list[float]
+    new: list[float]
+    are_paired: bool  # those at one position ran one after the other, or together
+
+    @property
+    def change(self) -> float:
+        return mean(self.new) - mean(self.base)
+
+    @property
+    def count(self) -> int:
+        return min(len(self.base), len(self.new))
+
+    @property
+    def noise(self) -> Noise:
+        return pooled([noise_of(self.base), noise_of(self.new)])
+
+    @property
+    def paired_noise(self) -> Noise:
+        """For one launch, without what the two of a pair have in common."""
+        noise = noise_of(list(map(sub, self.new, self.base)))
+        return Noise(noise.deviation / math.sqrt(2), noise.freedom)
+
+
+class Design:
+    """Of one metric."""
+
+    def __init__(self, pairs: Sequence[BothSides], metric: str, rule: Rule) -> None:
+        self._metric, self._rule = metric, rule
+        self._siblings: dict[Hashable, list[Launches]] = defaultdict(list)
+        unpaired: dict[str | None, list[tuple[Hashable, Noise]]] = defaultdict(list)
+        paired: dict[str | None, list[tuple[Hashable, Noise]]] = defaultdict(list)
+        for base, new in pairs:
+            if metric in base.per_launch and metric in new.per_launch:
+                launches, groups = self.launches(base, new), (base.launch_group, new.launch_group)
+                self._siblings[groups].append(launches)
+                unpaired[new.hardware].append((("base", base.launch_group), noise_of(launches.base)))
+                unpaired[new.hardware].append((("new", new.launch_group), noise_of(launches.new)))
+                if launches.are_paired:
+                    paired[new.hardware].append((groups, launches.paired_noise))
+        self._unpaired = {hardware: pooled_over_launches(found) for hardware, found in unpaired.items()}
+        self._paired = {hardware: pooled_over_launches(found) for hardware, found in paired.items()}
+
+    @property
+    def launch_groups(self) -> int:
+        return len(self._siblings)
+
+    def launches(self, base: CellResult, new: CellResult) -> Launches:
+        before, after = logarithms(base.per_launch[self._metric]), logarithms(new.per_launch[self._metric])
+        are_paired = _of_one_sweep(base, new) and min(len(before), len(after)) > 1
+        return Launches(before, after, are_paired)
+
+    def siblings(self, base: CellResult, new: CellResult) -> list[Launches]:
+        """Of all the cells that share these two's launches, themselves included."""
+        return self._siblings[base.launch_group, new.launch_group]
+
+    def estimates(self, base: CellResult, new: CellResult, launches: Launches) -> list[Estimate]:
+        """`launches` are these two's, or the mean of their siblings'."""
+        earlier = new.earlier_noise.get(new.hardware or "", {}).get(self._metric)
+        evidence = [self._unpaired.get(new.hardware, launches.noise)]
+        least = math.hypot(*(side.round_error_pct.get(self._metric, 0) / 100 for side in (base, new)))
+        least /= math.sqrt(2)
+        least_error = 0.0
+        if earlier:
+            evidence.append(Noise(earlier.launches_pct / 100, earlier.freedom))
+        if earlier and not _of_one_sweep(base, new):  # no number of launches cancels the day
+            least_error = math.sqrt(2) * earlier.sweeps_pct / 100
+
+        bounds = noise_bounds(launches.noise, pooled(evidence), self._rule, least)
+        estimates = [_estimate(self._metric, launches, bound, least_error) for bound in bounds]
+        if launches.are_paired:
+            own = launches.paired_noise
+            bounds = noise_bounds(own, self._paired.get(new.hardware, own), self._rule)
+            pairs = first_launches(launches, launches.count)
+            # Only what the pairs have shown: an assumption about launches says nothing of pairs.
+            shown = [
+                bound for bound in bounds if bound.freedom <= self._paired.get(new.hardware, own).freedom
+            ]
+            estimates += [_estimate(self._metric, pairs, bound) for bound in shown]
+        return estimates
+
+    def own_estimates(self, launches: Launches) -> list[Estimate]:
+        """For a contrast between cells, of whose noise nothing else tells."""
+        noise = launches.noise
+        return [_estimate(self._metric, launches, noise)] if noise.deviation else []
+
+
+def first_launches(launches: Launches, count: int) -> Launches:
+    return Launches(launches.base[:count], launches.new[:count], launches.are_paired and count > 1)
+
+
+def mean_of(cells: Sequence[Launches]) -> Launches:
+    """Over the launches that they all have."""
+    count = min(cell.count for cell in cells)
+    base = [mean([cell.base[launch] for cell in cells]) for launch in range(count)]
+    new = [mean([cell.new[launch] for cell in cells]) for launch in range(count)]
+    return Launches(base, new, cells[0].are_paired and count > 1)
+
+
+def contrast(cell: Launches, others: Launches) -> Launches:
+    """Without the noise that a launch gives to all its cells."""
+    return Launches(list(map(sub, cell.base, others.base)), list(map(sub, cell.new, others.new)), False)
+
+
+def _of_one_sweep(base: CellResult, new: CellResult) -> bool:
+    return base.sweep_id == new.sweep_id and not (base.is_imported or new.is_imported)
+
+
+def _estimate(metric: str, launches: Launches, noise: Noise, least_error: float = 0) -> Estimate:
+    """The figures are geometric means."""
+    error = noise.deviation * math.sqrt(1 / len(launches.base) + 1 / len(launches.new))
+    return Estimate(
+        metric=metric,
+        base=math.exp(mean(launches.base)),
+        new=math.exp(mean(launches.new)),
+        error=max(error, least_error),
+        freedom=noise.freedom,
+    )
