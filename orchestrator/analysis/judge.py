@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from orchestrator.analysis.identity import why_different
-from orchestrator.analysis.launch_design import Design, Launches, contrast, first_launches, mean_of
+from orchestrator.analysis.launch_design import Design, Launches, first_launches, mean_of
 from orchestrator.analysis.policy import QUALITY, SPEED_METRICS, Policy
 from orchestrator.analysis.statistics import Estimate, decide
 from orchestrator.records.result import BACKEND, FIELDS, MAX_RATE, RECALL, CellResult, Score
@@ -64,9 +64,11 @@ class Judge:
         count = min(own.count, max((cell.count for cell in others), default=0))
         if not count:
             return False
-        rest = mean_of([first_launches(cell, count) for cell in others if cell.count >= count])
-        has_moved_more = abs(own.change) > abs(rest.change)
-        return has_moved_more and _shows(own, design.own_estimates(contrast(own, rest)), tests)
+        others = [first_launches(cell, count) for cell in others if cell.count >= count]
+        has_moved_more = abs(own.change) > abs(mean_of(others).change)
+        return has_moved_more and _shows(
+            own, design.contrast_estimates(first_launches(own, count), others), tests
+        )
 
     def _design(self, metric: str) -> Design:
         if metric not in self._designs:

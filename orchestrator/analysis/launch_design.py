@@ -106,10 +106,19 @@ class Design:
             estimates += [_estimate(self._metric, pairs, bound) for bound in shown]
         return estimates
 
-    def own_estimates(self, launches: Launches) -> list[Estimate]:
-        """For a contrast between cells, of whose noise nothing else tells."""
-        noise = launches.noise
-        return [_estimate(self._metric, launches, noise)] if noise.deviation else []
+    def contrast_estimates(self, cell: Launches, others: Sequence[Launches]) -> list[Estimate]:
+        """Of a cell against the others of its launches, which cancels the noise that a launch gives to all.
+
+        All have equally many launches.
+        """
+        own = contrast(cell, mean_of(others))
+        cells = [cell, *others]
+        whole = mean_of(cells)
+        residual = pooled(contrast(one, whole).noise for one in cells)
+        # Each cell is part of the whole, which shrinks its residual and costs one cell's freedom.
+        share = len(others) / len(cells)
+        of_all = Noise(max(own.noise.deviation, residual.deviation / share), residual.freedom * share)
+        return [_estimate(self._metric, own, noise) for noise in (own.noise, of_all) if noise.deviation]
 
 
 def first_launches(launches: Launches, count: int) -> Launches:
@@ -125,7 +134,6 @@ def mean_of(cells: Sequence[Launches]) -> Launches:
 
 
 def contrast(cell: Launches, others: Launches) -> Launches:
-    """Without the noise that a launch gives to all its cells."""
     return Launches(list(map(sub, cell.base, others.base)), list(map(sub, cell.new, others.new)), False)
 
 

@@ -12,6 +12,7 @@ from orchestrator.records.result import RULES
 
 ENOUGH_FREEDOM = 4  # three launches a side. From there on the data alone count
 ASSUMED_FREEDOM = 8  # an assumption is trusted as if so many launches had shown it
+UNLIKE_THE_OTHERS = 1.4  # a cell that is so much noisier than they are cannot lean on them
 LEAST_SHARE_OF_ASSUMED = 0.1  # figures that agree better than this were rounded, or lucky
 
 
@@ -65,7 +66,9 @@ def noise_bounds(own: Noise, of_all: Noise, rule: Rule, least: float = 0) -> lis
         least = max(least, own.deviation, assumed.deviation)
         return [Noise(least, own.freedom + assumed.freedom)]
     least = max(least, own.deviation, LEAST_SHARE_OF_ASSUMED * assumed.deviation)
-    bounds = [Noise(least, own.freedom), Noise(max(least, of_all.deviation), of_all.freedom)]
+    bounds = [Noise(least, own.freedom)]
+    if own.deviation <= UNLIKE_THE_OTHERS * of_all.deviation:
+        bounds.append(Noise(max(least, of_all.deviation), of_all.freedom))
     if of_all.freedom < ENOUGH_FREEDOM:
         bounds.append(Noise(max(least, of_all.deviation, assumed.deviation), assumed.freedom))
     return [bound for bound in bounds if bound.freedom]
