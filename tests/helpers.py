@@ -17,6 +17,7 @@ from pathlib import Path
 import psutil
 import yaml
 from fake_engine import Engine
+from quick_start import run_quickly
 
 from orchestrator.cli.main import main
 
@@ -56,12 +57,17 @@ def running_engine(*flags):
 
 
 class Project:
-    """A user's working folder, with one sweep of their own."""
+    """A user's working folder, with one sweep of their own.
+
+    While `is_quick`, `cli` and `run` fork a warm process and use a stand-in for Ray, at a quarter of the
+    cost. `start`, a `wrapper` and another `python` always get a new process and the real Ray.
+    """
 
     empty_database = None  # MLflow takes seconds to make one
 
     def __init__(self, folder, python=sys.executable):
         self.folder, self.python = folder, str(python)
+        self.is_quick = self.python == sys.executable
         self.trace = folder / "trace"
         self.trace.mkdir()
         self.env = dict(os.environ)
@@ -92,6 +98,8 @@ class Project:
         return subprocess.Popen(command, cwd=self.folder, env=self.env, preexec_fn=heed_ctrl_c, **pipes)
 
     def cli(self, *arguments, code=0, wrapper=(), timeout_s=240):
+        if self.is_quick and not wrapper:
+            return checked(run_quickly(list(map(str, arguments)), self.folder, self.env, timeout_s), code)
         return finish(self.start(*arguments, wrapper=wrapper), code, timeout_s)
 
     def run(self, *overrides, **options):
@@ -145,7 +153,8 @@ def give_gpus(project, **cards):
     file.with_suffix(".new").write_text(json.dumps(by_uuid))
     file.with_suffix(".new").replace(file)
     project.env |= {"FAKE_GPUS": str(file), "CUDA_VISIBLE_DEVICES": ",".join(by_uuid)}
-    project.env["PYTHONPATH"] = str(ROOT / "tests/fake_nvml")
+    paths = [str(ROOT / "tests/fake_nvml"), os.environ.get("PYTHONPATH")]
+    project.env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
 
 
 def finish(process, code=0, timeout_s=240):
@@ -153,9 +162,13 @@ def finish(process, code=0, timeout_s=240):
         stdout, stderr = process.communicate(timeout=timeout_s)
     finally:
         process.kill()
-    assert process.returncode == code, stdout + stderr
-    assert "Traceback" not in stderr
-    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+    return checked(subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr), code)
+
+
+def checked(done, code):
+    assert done.returncode == code, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    return done
 
 
 def worker_of(engine_pid):

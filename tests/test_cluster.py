@@ -17,6 +17,7 @@ from orchestrator.cluster.private_ray import GPUS_VISIBLE, NORMAL_PRIORITY, priv
 @contextmanager
 def cluster(project, gpus, *more_options, env=None, port=None):
     """A head started as an operator would, with Ray's default niceness for actors."""
+    project.is_quick = False
     with private_head() as private:
         port = port or free_port()
         env = {
@@ -91,6 +92,7 @@ def test_a_sweep_connects_to_nothing_but_loopback(project):
 
 
 def test_a_long_launch_hands_cells_to_an_idle_gpu(project):
+    project.is_quick = False  # cells are withdrawn by a second call to a busy actor
     lengths = list(range(32, 44))
     project.write_sweep(
         {"fake": fake_vllm(trace=str(project.trace), ttft_ms=500)}, {"input_len": lengths}, rounds=1

@@ -28,6 +28,7 @@ def take_the_first_port(folder):
 @pytest.fixture(scope="module")
 def rows(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("failures"))
+    project.is_quick = False  # every kind of failure must pass through Ray
     with running_engine("--no-metrics", "--api-key", "sesame-street") as endpoint:
         backends = {
             "bad_flag": fake_vllm(no_such_flag=True),

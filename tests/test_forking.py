@@ -223,6 +223,7 @@ def test_a_backend_that_is_compared_with_a_command_starts_plainly_too():
 
 
 def test_a_sweep_records_how_it_started_and_gives_no_forked_start_as_a_users_wait(project):
+    project.is_quick = False  # the fork server must end with Ray's actor
     project.write_sweep(
         {"it": spawning_engine(project.folder)}, {"compression": [1, 2]}, launches=2, start="fork"
     )

@@ -4,6 +4,7 @@ pytestmark = pytest.mark.network
 
 
 def test_on_real_sglang_fp8_holds_twice_the_tokens(project):
+    project.is_quick = False
     del project.env["ORCHESTRATOR_CACHE_DIR"]  # several GB: keep the environment for the next run
     project.cli("+sweep=long_context", "grid.input_len=[32]", "workload.output_len=8", timeout_s=900)
     plain, fp8 = project.export()
@@ -16,6 +17,7 @@ def test_on_real_sglang_fp8_holds_twice_the_tokens(project):
 
 @pytest.mark.long
 def test_on_real_sglang_a_dummy_qwen2_and_its_mla_twin_serve_text_and_chat_at_exact_lengths(project):
+    project.is_quick = False
     del project.env["ORCHESTRATOR_CACHE_DIR"]
     grid = ["backend=sglang", "compression=[1,mla:512]", "grid.input_len=64", "grid.output_len=8"]
     text = ["grid.api=[completions,chat]", "workload.text_prompts=true", "rounds=1"]

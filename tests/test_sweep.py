@@ -20,6 +20,7 @@ ODD_TEXT = "it's $(touch hacked) \\${name} 1e5"
 @pytest.fixture(scope="module")
 def swept(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("sweep"))
+    project.is_quick = False
     project.env |= {"MY_TOKEN": SECRETS["MY_TOKEN"], "UNRELATED": "not-for-mlflow"}
     common = {"trace": str(project.trace), "ttft_ms": 60, "tpot_ms": 10, "daemon_child": True}
     env = {"MY_PASSWORD": SECRETS["MY_PASSWORD"], "MY_SETTING": ODD_TEXT}
@@ -33,6 +34,7 @@ def swept(tmp_path_factory):
         kv_budget="45MiB",
     )
     project.result = project.run("ray.gpus=4")
+    project.is_quick = True
     project.rows, project.first_engines = project.export(), project.engines()
     project.client, project.runs = project.mlflow()
     project.sweep_id = project.runs[0].data.tags["orchestrator.sweep"]
