@@ -236,10 +236,11 @@ def test_a_trial_that_looks_held_back_once_is_tried_again():
 
 
 def test_a_trace_that_builds_a_queue_is_overloaded(tmp_path):
-    rows = [json.dumps({"timestamp_ms": n, "input_length": 16, "output_length": 1}) for n in range(24)]
+    # Far enough apart that a busy server, which has a thread for each, still takes them in their order.
+    rows = [json.dumps({"timestamp_ms": 40 * n, "input_length": 16, "output_length": 1}) for n in range(24)]
     (tmp_path / "t.jsonl").write_text("\n".join(rows))
     workload = f"workload={{trace:'{tmp_path}/t.jsonl',input_len:null,output_len:null}}"
-    result, _ = measure(["--serial", "--ttft-ms", 70], workload, "rounds=1")
+    result, _ = measure(["--serial", "--ttft-ms", 140], workload, "rounds=1")
     assert "overloaded" in result.findings
 
 
