@@ -1,11 +1,10 @@
 import json
 import os
 import runpy
-import shutil
 import sys
 
 import pytest
-from helpers import ROOT, Project
+from helpers import ROOT, Project, put_empty_database
 from hypothesis import settings
 from installing import install
 from mirrors import running_mirror
@@ -17,11 +16,37 @@ from orchestrator.store.location import PRIVATE_MLFLOW
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# They start in this order, so that no worker is left alone with one at the end. The rest follow by name.
+SLOWEST_FILES = [
+    "test_cluster",
+    "test_faults",
+    "test_real_sglang",
+    "test_failures",
+    "test_nothing_hangs",
+    "test_true_figures",
+    "test_chaos",
+    "test_install",
+    "test_regressions",
+    "test_shared_gpus",
+    "test_forking",
+    "test_prepare",
+    "test_sweep",
+    "test_docs",
+    "test_nightly",
+    "test_workloads",
+]
+
+
+def pytest_collection_modifyitems(items):
+    places = {name: place for place, name in enumerate(SLOWEST_FILES)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
+
 
 @pytest.fixture(scope="session", autouse=True)
 def isolated_environment(tmp_path_factory):
     for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "OMP_NUM_THREADS"):
         os.environ.pop(name, None)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or every process compiles the package again
     os.environ.update(PRIVATE_MLFLOW, ORCHESTRATOR_CACHE_DIR=str(tmp_path_factory.mktemp("cache")))
     os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(
         f"GPU-{os.getpid()}-{number}" for number in range(8)
@@ -42,8 +67,7 @@ def installed_python(tmp_path_factory):
 def sample_runs(tmp_path_factory):
     """An output_dir with the notebooks' sample."""
     folder = tmp_path_factory.mktemp("sample") / "runs"
-    folder.mkdir()
-    shutil.copy(Project.empty_database, folder / "mlflow.db")
+    put_empty_database(folder)
     return runpy.run_path(ROOT / "notebooks/sample.py")["unpack"](folder)
 
 

@@ -87,8 +87,7 @@ class Project:
         }
         (self.folder / "sweep").mkdir(exist_ok=True)
         if self.empty_database and not (self.folder / "runs").exists():
-            (self.folder / "runs").mkdir()
-            shutil.copy(self.empty_database, self.folder / "runs/mlflow.db")
+            put_empty_database(self.folder / "runs")
         (self.folder / "sweep/mine.yaml").write_text(yaml.safe_dump(sweep, sort_keys=False))
 
     def start(self, *arguments, wrapper=()):
@@ -144,6 +143,11 @@ class Project:
     def lengths_measured(self):
         """By each engine, without the probe that shows it is ready."""
         return [list(dict.fromkeys(len(r["prompt"]) for r in e["requests"][1:])) for e in self.engines()]
+
+
+def put_empty_database(output_dir):
+    output_dir.mkdir(exist_ok=True)
+    shutil.copy(Project.empty_database, output_dir / "mlflow.db")
 
 
 def give_gpus(project, **cards):

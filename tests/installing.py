@@ -20,7 +20,7 @@ def install(folder, source):
     if source == "wheel":
         uv("build", "--out-dir", folder, copy)
         (wheel,) = folder.glob("*.whl")
-        requirement = ["--compile-bytecode", f"{wheel}[cluster]"]
+        requirement = [f"{wheel}[cluster]"]
     else:
         script = "git init -q && git add . && git -c user.name=x -c user.email=x@example.com commit -qm x"
         subprocess.run(script, shell=True, cwd=copy, check=True)

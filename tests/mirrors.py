@@ -41,6 +41,7 @@ class Mirror(ThreadingHTTPServer):
             "UV_PYTHON_DOWNLOADS": "never",
             "UV_HTTP_RETRIES": "0",
             "HF_ENDPOINT": self.url,
+            "HF_HUB_OFFLINE": "0",  # this hub is on loopback
             "HF_HOME": str(folder / "hf"),
         }
 

@@ -9,7 +9,7 @@ import tomllib
 
 import msgspec
 import pytest
-from helpers import RECORDINGS, ROOT
+from helpers import RECORDINGS, ROOT, put_empty_database
 
 from orchestrator.analysis.findings import FINDINGS
 from orchestrator.cli.main import VERBS
@@ -110,6 +110,7 @@ def test_a_command_of_the_manual_runs_on_releases_of_the_fake_engine(command, pr
     verb, *words = shlex.split(command)
     (project.folder / "sweep").mkdir()
     (project.folder / "sweep/mine.yaml").write_text(blocks("yaml", page("config"))[0])
+    put_empty_database(project.folder / "runs")
     for version in ("0.19.1", "0.24.0", "0.25.1"):
         mirror.publish("vllm", version, "2026-01-01")
     does_not_start = {"edit": ("def main():", "def main(")} if verb == "bisect" else {}

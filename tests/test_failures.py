@@ -19,7 +19,8 @@ AFTER_A_THIEF = (
 
 
 def take_the_first_port(folder):
-    port = eventually(lambda: (folder / "ports").exists() and (folder / "ports").read_text())
+    ports = folder / "ports"
+    port = eventually(lambda: ports.exists() and ports.read_text(), timeout_s=240)  # other launches go first
     thief = socket.create_server(("127.0.0.1", int(port)))
     (folder / "taken").touch()
     return thief

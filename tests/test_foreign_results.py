@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from helpers import RECORDINGS
+from helpers import RECORDINGS, put_empty_database
 
 from orchestrator.report.formats import result_rows
 from orchestrator.store.foreign import read_results
@@ -111,6 +111,7 @@ def test_variants_in_subfolders_are_backends_of_their_own_and_their_crossing_is_
                 output_throughput=throughput,
                 model_id=name,
             )
+    put_empty_database(tmp_path / "elsewhere")
     quick_cli("import", "both/0.8", "both/0.9", "--model", "r1", "output_dir=elsewhere")
     said = quick_cli("export", "latest", "output_dir=elsewhere").out
     assert "0.8 leads up to about 3,500 input tokens, then 0.9. Quality not measured" in said
@@ -126,6 +127,7 @@ def test_imported_open_loops_get_their_findings_and_lose_an_impossible_itl(quick
     save(tmp_path / "gqa", **load, request_throughput=0.97, mean_ttft_ms=360, mean_e2el_ms=None)
     load["mean_itl_ms"] = 22_000
     save(tmp_path / "mla", **load, request_throughput=0.9, mean_ttft_ms=16_800, mean_e2el_ms=60_000)
+    put_empty_database(tmp_path / "runs")
     quick_cli("import", "gqa", "mla")
     rows = json.loads(quick_cli("export", "--format", "json").out)
     assert [(row["findings"], row["mean_itl_ms"]) for row in rows] == [
@@ -198,6 +200,7 @@ def test_two_out_of_three_imported_backends_still_show_the_cells_that_one_lacks(
     for name, concurrencies in {"a": (1, 2), "b": (1, 4), "c": (1, 2)}.items():
         for concurrency in concurrencies:
             save(tmp_path / "all" / name, max_concurrency=concurrency)
+    put_empty_database(tmp_path / "runs")
     quick_cli("import", "all/a", "all/b", "all/c")
     found = json.loads(quick_cli("compare", "a", "b", "--format", "json").out)
     assert {(row["concurrency"], row["reason"]) for row in found} == {

@@ -8,7 +8,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from helpers import Project, eventually, fake_vllm, finish, free_port
+from helpers import Project, eventually, fake_vllm, free_port
 
 from orchestrator.errors import UsageError
 from orchestrator.load.target import Target
@@ -92,7 +92,7 @@ def test_requests_that_took_effect_but_got_no_reply_log_nothing_twice(remote, pr
 
 def test_with_mlflow_gone_the_sweep_finishes_and_resume_only_publishes(remote, proxy):
     proxy.fault = lambda *_: 503 if remote.engines() else None
-    result = finish(remote.start(*remote.sweep, "ray.gpus=1", "timeouts.mlflow_s=1"), code=1)
+    result = remote.run("ray.gpus=1", "timeouts.mlflow_s=1", code=1)
     assert (result.stdout.count(" ok "), "MLflow lacks part" in result.stderr) == (3, True)
     proxy.fault = lambda *_: None
     assert remote.cli("resume").stdout == result.stdout

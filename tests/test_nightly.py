@@ -4,7 +4,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from filelock import FileLock
-from helpers import eventually, fake_command, finish
+from helpers import fake_command
 from mirrors import write_wheel
 from test_regressions import STEADY
 
@@ -57,9 +57,8 @@ def test_a_time_budget_ends_the_night_cleanly_and_a_part_is_no_baseline(project,
         {"<!channel>": fake_command("--trace", project.trace, "--hold-at", 64)}, {"input_len": [32, 64]}
     )
     (project.trace / "hold").touch()
-    night = project.start("nightly", *project.sweep, "ray.gpus=1", "timeouts.sweep_s=35")
-    eventually(lambda: project.lengths_measured() == [[32, 64]])
-    summary = finish(night, code=1).stdout
+    summary = project.cli("nightly", *project.sweep, "ray.gpus=1", "timeouts.sweep_s=15", code=1).stdout
+    assert project.lengths_measured() == [[32, 64]]
     assert all(words in summary for words in ("1 of 2 cells", "time budget", "no baseline yet"))
     assert "<!channel>" not in webhook.posts[0]
     project.assert_whole(["ok"])

@@ -8,7 +8,7 @@ from html.parser import HTMLParser
 
 import pytest
 from figures import cells_of, concluded, measured
-from helpers import Project
+from helpers import Project, put_empty_database
 from msgspec.structs import replace
 
 from orchestrator.analysis.planned import planned_result
@@ -128,6 +128,7 @@ def test_the_requests_of_a_cell_give_its_mean_ttft(sample_runs):
 def test_one_long_axis_is_spread_over_a_few_charts_and_the_rest_is_named(quick_cli, tmp_path):
     saved = (f'{{"output_throughput": {n}, "max_concurrency": {n}}}' for n in range(1, 49))
     (tmp_path / "many.jsonl").write_text("\n".join(saved))
+    put_empty_database(tmp_path / "runs")
     quick_cli("import", "many.jsonl")
     figures = Results(tmp_path / "runs").figures()
     assert [len(figure.axes[0].patches) for figure in figures.values()] == [8] * 4
