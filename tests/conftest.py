@@ -18,8 +18,8 @@ settings.load_profile("seeded")
 
 # They start in this order, so that no worker is left alone with one at the end. The rest follow by name.
 SLOWEST_FILES = [
-    "test_cluster",
     "test_faults",
+    "test_cluster",
     "test_real_sglang",
     "test_failures",
     "test_nothing_hangs",

@@ -59,7 +59,7 @@ def running_engine(*flags):
 class Project:
     """A user's working folder, with one sweep of their own.
 
-    While `is_quick`, `cli` and `run` fork a warm process and use a stand-in for Ray, at a quarter of the
+    While `is_quick`, `cli` and `run` fork a warm process and use a stand-in for Ray, at a fifth of the
     cost. `start`, a `wrapper` and another `python` always get a new process and the real Ray.
     """
 

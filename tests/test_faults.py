@@ -25,9 +25,12 @@ def start(project):
     (project.trace / "hold").touch()
     drivers = []
 
-    def start_it(*overrides):
+    def start_it(*overrides, deaf=False):
+        if deaf:
+            (project.trace / "deaf").touch()
         drivers.append(project.start(*project.sweep, "ray.gpus=1", *overrides))
         eventually(lambda: project.lengths_measured() == [[32, 64]])
+        (project.trace / "deaf").unlink(missing_ok=True)
         project.journal = eventually(lambda: list(project.folder.glob("runs/sweeps/*/0-0.json")))[0].parent
         return drivers[0]
 
@@ -68,7 +71,7 @@ def test_after_ctrl_c_resume_refuses_changes_and_then_measures_the_rest(project,
 
 
 def test_after_kill_9_resume_ends_the_runs_and_measures_a_torn_entry_again(project, start):
-    driver = start()
+    driver = start(deaf=True)
     eventually(lambda: "FINISHED" in {run.info.status for run in project.mlflow()[1]})
     rays = psutil.Process(driver.pid).children(recursive=True)
     driver.kill()
@@ -87,7 +90,7 @@ def test_after_kill_9_resume_ends_the_runs_and_measures_a_torn_entry_again(proje
 
 
 def test_a_killed_actor_costs_one_retry_and_no_cell(project, start):
-    driver = start()
+    driver = start(deaf=True)
     (engine,) = project.engines()
     worker_of(engine["pids"][0]).kill()
     eventually(lambda: not any(map(alive, engine["pids"])))

@@ -17,6 +17,7 @@ from helpers import FAKE_VLLM_PATH, FAKES, alive, eventually, fake_command, fake
 
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.compose import override
+from orchestrator.engines import engine_for
 from orchestrator.engines.installable import plugin_files
 from orchestrator.errors import UsageError
 from orchestrator.records.failure import LaunchError
@@ -169,8 +170,10 @@ def test_a_failed_import_and_a_failed_launch_give_their_root_causes(node):
 
 
 @pytest.mark.parametrize("ending", ["stop", "server killed"])
-def test_no_process_outlives_its_launch_or_its_fork_server(node, tmp_path, ending):
-    here = node({"daemon_child": True})
+def test_no_process_outlives_its_launch_or_its_fork_server(node, tmp_path, monkeypatch, ending):
+    monkeypatch.setattr(type(engine_for("vllm")), "stop_grace_s", 1.0)
+    (tmp_path / "deaf").touch()
+    here = node({"daemon_child": True, "trace": str(tmp_path)})
     here.import_engine()
     with here.launch() as server:
         pids = server.process.descendants()

@@ -33,7 +33,9 @@ def swept(tmp_path_factory):
         {"output_len": 16},
         kv_budget="45MiB",
     )
+    (project.trace / "deaf").touch()
     project.result = project.run("ray.gpus=4")
+    (project.trace / "deaf").unlink()
     project.is_quick = True
     project.rows, project.first_engines = project.export(), project.engines()
     project.client, project.runs = project.mlflow()

@@ -300,10 +300,10 @@ def main():
     for _ in range(engine.args.log_mib):
         print(("x" * 1023 + "\n") * 1024, end="")
     pids = [os.getpid()]
-    if engine.args.daemon_child:  # like an engine's worker: in a session of its own, and deaf to SIGTERM
-        pids.append(
-            subprocess.Popen(["sh", "-c", "trap '' TERM; exec sleep 600"], start_new_session=True).pid
-        )
+    if engine.args.daemon_child:  # like an engine's worker: in a session of its own
+        # It ignores SIGTERM only if the trace has a file named `deaf`, since its stop then takes 15 s.
+        trap = "trap '' TERM;" if os.path.exists(f"{engine.args.trace}/deaf") else ""
+        pids.append(subprocess.Popen(["sh", "-c", f"{trap} exec sleep 600"], start_new_session=True).pid)
     state = {"pids": pids, "env": dict(os.environ), "nice": os.nice(0), "args": vars(engine.args)}
     engine.trace("start", state | {"started_s": time.time()})
     while engine.args.await_peers > sum(
