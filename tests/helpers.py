@@ -17,6 +17,7 @@ from pathlib import Path
 import psutil
 import yaml
 from fake_engine import Engine
+from quick_start import run_quickly
 
 from orchestrator.cli.main import main
 
@@ -56,12 +57,17 @@ def running_engine(*flags):
 
 
 class Project:
-    """A user's working folder, with one sweep of their own."""
+    """A user's working folder, with one sweep of their own.
+
+    While `is_quick`, `cli` and `run` fork a warm process and use a stand-in for Ray, at a fifth of the
+    cost. `start`, a `wrapper` and another `python` always get a new process and the real Ray.
+    """
 
     empty_database = None  # MLflow takes seconds to make one
 
     def __init__(self, folder, python=sys.executable):
         self.folder, self.python = folder, str(python)
+        self.is_quick = self.python == sys.executable
         self.trace = folder / "trace"
         self.trace.mkdir()
         self.env = dict(os.environ)
@@ -81,8 +87,7 @@ class Project:
         }
         (self.folder / "sweep").mkdir(exist_ok=True)
         if self.empty_database and not (self.folder / "runs").exists():
-            (self.folder / "runs").mkdir()
-            shutil.copy(self.empty_database, self.folder / "runs/mlflow.db")
+            put_empty_database(self.folder / "runs")
         (self.folder / "sweep/mine.yaml").write_text(yaml.safe_dump(sweep, sort_keys=False))
 
     def start(self, *arguments, wrapper=()):
@@ -92,6 +97,8 @@ class Project:
         return subprocess.Popen(command, cwd=self.folder, env=self.env, preexec_fn=heed_ctrl_c, **pipes)
 
     def cli(self, *arguments, code=0, wrapper=(), timeout_s=240):
+        if self.is_quick and not wrapper:
+            return checked(run_quickly(list(map(str, arguments)), self.folder, self.env, timeout_s), code)
         return finish(self.start(*arguments, wrapper=wrapper), code, timeout_s)
 
     def run(self, *overrides, **options):
@@ -138,6 +145,11 @@ class Project:
         return [list(dict.fromkeys(len(r["prompt"]) for r in e["requests"][1:])) for e in self.engines()]
 
 
+def put_empty_database(output_dir):
+    output_dir.mkdir(exist_ok=True)
+    shutil.copy(Project.empty_database, output_dir / "mlflow.db")
+
+
 def give_gpus(project, **cards):
     """Through a mock of NVML. A card has a name, and any of pids, gib, driver, cuda and capability."""
     file = project.folder / "gpus.json"
@@ -145,7 +157,8 @@ def give_gpus(project, **cards):
     file.with_suffix(".new").write_text(json.dumps(by_uuid))
     file.with_suffix(".new").replace(file)
     project.env |= {"FAKE_GPUS": str(file), "CUDA_VISIBLE_DEVICES": ",".join(by_uuid)}
-    project.env["PYTHONPATH"] = str(ROOT / "tests/fake_nvml")
+    paths = [str(ROOT / "tests/fake_nvml"), os.environ.get("PYTHONPATH")]
+    project.env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
 
 
 def finish(process, code=0, timeout_s=240):
@@ -153,9 +166,13 @@ def finish(process, code=0, timeout_s=240):
         stdout, stderr = process.communicate(timeout=timeout_s)
     finally:
         process.kill()
-    assert process.returncode == code, stdout + stderr
-    assert "Traceback" not in stderr
-    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+    return checked(subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr), code)
+
+
+def checked(done, code):
+    assert done.returncode == code, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    return done
 
 
 def worker_of(engine_pid):

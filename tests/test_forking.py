@@ -17,6 +17,7 @@ from helpers import FAKE_VLLM_PATH, FAKES, alive, eventually, fake_command, fake
 
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.compose import override
+from orchestrator.engines import engine_for
 from orchestrator.engines.installable import plugin_files
 from orchestrator.errors import UsageError
 from orchestrator.records.failure import LaunchError
@@ -169,8 +170,10 @@ def test_a_failed_import_and_a_failed_launch_give_their_root_causes(node):
 
 
 @pytest.mark.parametrize("ending", ["stop", "server killed"])
-def test_no_process_outlives_its_launch_or_its_fork_server(node, tmp_path, ending):
-    here = node({"daemon_child": True})
+def test_no_process_outlives_its_launch_or_its_fork_server(node, tmp_path, monkeypatch, ending):
+    monkeypatch.setattr(type(engine_for("vllm")), "stop_grace_s", 1.0)
+    (tmp_path / "deaf").touch()
+    here = node({"daemon_child": True, "trace": str(tmp_path)})
     here.import_engine()
     with here.launch() as server:
         pids = server.process.descendants()
@@ -223,6 +226,7 @@ def test_a_backend_that_is_compared_with_a_command_starts_plainly_too():
 
 
 def test_a_sweep_records_how_it_started_and_gives_no_forked_start_as_a_users_wait(project):
+    project.is_quick = False  # the fork server must end with Ray's actor
     project.write_sweep(
         {"it": spawning_engine(project.folder)}, {"compression": [1, 2]}, launches=2, start="fork"
     )
