@@ -14,7 +14,7 @@ from orchestrator.records.failure import LaunchError
 from orchestrator.records.plan import Setup
 from orchestrator.text import gibibytes
 from orchestrator.worker import hub
-from orchestrator.worker.environments import cached_environment
+from orchestrator.worker.environments import cached_environment, with_lenders
 from orchestrator.worker.weights import cached_weights
 
 ENVIRONMENT_BYTES = 5 * 2**30  # the least that an engine takes. Its versions share most files
@@ -58,7 +58,7 @@ def find_weights(path: str, cache_dir: Path) -> Weights:
 
 def environments_bytes(setups: Sequence[Setup], cache_dir: Path) -> int:
     """The least that the engines which are not installed yet will take."""
-    versioned = [setup for setup in setups if setup.backend.is_ours_to_install]
+    versioned = [one for setup in setups for one in with_lenders(setup) if one.backend.is_ours_to_install]
     installed = {setup.backend.kind for setup in versioned if cached_environment(setup, cache_dir)}
     return ENVIRONMENT_BYTES * len({setup.backend.kind for setup in versioned} - installed)
 

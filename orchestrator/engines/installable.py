@@ -42,6 +42,8 @@ class InstallableEngine(Engine):
         "tensor_parallel",
         "gpus",
         "start",
+        "borrowed",
+        "lender",
     )
     # An argument's spellings; we use the first.
     context_args: tuple[str, ...]

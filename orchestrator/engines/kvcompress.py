@@ -18,7 +18,7 @@ _BLOCKS = re.compile(r"# GPU blocks: (\d+)")
 
 
 class KvCompress(Vllm):
-    fields = ("python", "args", "env", "tensor_parallel", "gpus")
+    fields = ("python", "args", "env", "tensor_parallel", "gpus", "borrowed", "lender")
     builds_environment = False
     negates_flags = False
     frees_windows = False

@@ -57,6 +57,7 @@ def resolve_backend(label: str, config: Config, catalog: Catalog, cuda: Release 
     engine.check(backend, f"backends.{name}")
     if not engine.installable:
         return backend
+    backend = _with_loan(backend, f"backends.{name}")
     if backend.python:
         # A build of one's own, with the overrides that it needs, is replaced as a whole.
         if backend.overrides and backend.is_standard_build:
@@ -73,6 +74,20 @@ def resolve_backend(label: str, config: Config, catalog: Catalog, cuda: Release 
     if not backend.packages:
         raise UsageError(f"backend '{label}' has nothing to install; give it `packages` or `python`")
     return with_source(replace(backend, default_version=_default_version(backend, cuda)), label)
+
+
+def _with_loan(backend: BackendConfig, where: str) -> BackendConfig:
+    lender = backend.lender
+    if backend.borrowed and not lender:
+        raise UsageError(f"{where}.borrowed needs a `lender`: the settings of the backend that has them")
+    if not (backend.borrowed and lender):
+        return replace(backend, lender=None)
+    if not engine_for(lender.kind).installable:
+        raise UsageError(f"{where}.lender is a {lender.kind} backend, which has no packages to lend")
+    if not lender.python and bool(lender.version) != bool(lender.packages) and not _installed_here(lender):
+        raise UsageError(f"{where}.lender needs `python`, or both `version` and `packages`")
+    names = {name.lower().replace("_", "-") for name in backend.borrowed}
+    return replace(backend, borrowed=tuple(sorted(names)))
 
 
 def _default_version(backend: BackendConfig, cuda: Release | None) -> str | None:

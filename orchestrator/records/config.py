@@ -103,6 +103,8 @@ class BackendConfig(Section, frozen=True, kw_only=True):
     served_model: str | None = None
     api_key_env: str | None = None
     start: Literal["fork", "plain"] | None = None
+    borrowed: tuple[str, ...] = ()  # distributions that come from the lender's environment
+    lender: "BackendConfig | None" = None  # already resolved
 
     @property
     def is_ours_to_install(self) -> bool:

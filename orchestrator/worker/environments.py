@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from filelock import FileLock
+from msgspec.structs import replace
 
 from orchestrator.engines import engine_for
 from orchestrator.records.config import Prune
@@ -20,7 +21,7 @@ from orchestrator.worker.cache import MARKER, built_once, find_built, in_use, pr
 from orchestrator.worker.installer import VENV, install, link_interpreter
 from orchestrator.worker.interpreters import ensure_interpreter, version_of
 
-ENVS, COMPILED = "envs", "compiled"
+ENVS, COMPILED, BORROWED = "envs", "compiled", "borrowed"
 # The first of two copies on the path is the one that gets imported.
 _LIST_PACKAGES = (
     "import importlib.metadata as m, json;"
@@ -54,6 +55,14 @@ def ensure_python(setup: Setup, cache_dir: Path) -> str:
         with FileLock(f"{folder}.lock"):
             link_interpreter(folder, ensure_interpreter([version], cache_dir))
     return str(python)
+
+
+def with_lenders(setup: Setup) -> list[Setup]:
+    """A setup for each environment that this one needs, its own first."""
+    lender = setup.backend.lender
+    if not lender:
+        return [setup]
+    return [setup, *with_lenders(replace(setup, backend=lender, backend_name=lender.kind))]
 
 
 def cached_environment(setup: Setup, cache_dir: Path) -> Path | None:
@@ -96,7 +105,7 @@ def engine_caches(setup: Setup, python: str, packages: dict[str, str], cache_dir
 
 def prune_engines(settings: Prune, cache_dir: Path) -> None:
     if settings.after_days:
-        for parent in (ENVS, COMPILED):
+        for parent in (ENVS, COMPILED, BORROWED):
             prune(cache_dir / parent, settings.after_days * 86_400, settings.keep)
 
 

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from orchestrator.engines import engine_for
 from orchestrator.records.plan import Setup
+from orchestrator.worker.borrowing import Interpreter, borrowed_folder
 from orchestrator.worker.cache import built_once
-from orchestrator.worker.environments import engine_caches, installed_packages
+from orchestrator.worker.environments import engine_caches, ensure_python, installed_packages, with_lenders
 
 _PRIVATE = {
     "VLLM_NO_USAGE_STATS": "1",
@@ -52,6 +53,13 @@ def engine_runtime(setup: Setup, python: str, cache_dir: Path) -> Iterator[Runti
         yield Runtime(caches | variables, packages, compiled)
 
 
+def ensure_engine(setup: Setup, cache_dir: Path) -> str:
+    """Its Python, with all that goes on its path in place."""
+    python = ensure_python(setup, cache_dir)
+    _variables(setup, python, cache_dir)
+    return python
+
+
 def working_folder(cwd: str) -> str | None:
     """The driver's, where this node has it."""
     return cwd if Path(cwd).is_dir() else None
@@ -69,13 +77,26 @@ def _variables(setup: Setup, python: str, cache_dir: Path) -> dict[str, str]:
             env.pop("PYTHONPATH", None)
     env |= {name: str(v).lower() if isinstance(v, bool) else str(v) for name, v in setup.backend.env.items()}
     env |= engine.environment(setup)
+    if setup.backend.borrowed:
+        _put_first(_borrow(setup, Interpreter(python, env), cache_dir), env)
     added_files = engine.added_files(setup)
     if added_files:
         folder = built_once(
             cache_dir / "plugins", setup.backend.kind, added_files, lambda to: _write(added_files, to)
         )
-        env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), env.get("PYTHONPATH")]))
+        _put_first(folder, env)
     return env
+
+
+def _borrow(setup: Setup, borrower: Interpreter, cache_dir: Path) -> Path:
+    lending = with_lenders(setup)[1]
+    python = ensure_python(lending, cache_dir)
+    lender = Interpreter(python, _variables(lending, python, cache_dir))
+    return borrowed_folder(setup.backend.borrowed, lender, borrower, cache_dir)
+
+
+def _put_first(folder: Path, env: dict[str, str]) -> None:
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), env.get("PYTHONPATH")]))
 
 
 def _write(files: dict[str, str], folder: Path) -> None:

@@ -20,12 +20,11 @@ from orchestrator.records.failure import Cause, LaunchError
 from orchestrator.records.plan import PROFILE_REPEAT, Launch, Setup
 from orchestrator.worker.cache import built_once
 from orchestrator.worker.claims import take
-from orchestrator.worker.environments import ensure_python
 from orchestrator.worker.fork_servers import address_of
 from orchestrator.worker.gpus import visible_gpus
 from orchestrator.worker.process import GuardedProcess
 from orchestrator.worker.provenance import describe_environment
-from orchestrator.worker.runtime import engine_runtime, working_folder
+from orchestrator.worker.runtime import engine_runtime, ensure_engine, working_folder
 from orchestrator.worker.weights import ensure_model
 
 PORTS = range(20_000, 32_000)  # below the ephemeral range, which outgoing connections draw from
@@ -61,7 +60,7 @@ def prepare(setup: Setup, config: Config) -> tuple[str, str]:
     """The engine's Python and its model's folder, fetched if need be."""
     if not engine_for(setup.backend.kind).installable:
         return "", setup.model.path
-    return ensure_python(setup, config.cache_path), ensure_model(setup, config.cache_path)
+    return ensure_engine(setup, config.cache_path), ensure_model(setup, config.cache_path)
 
 
 def _is_first_start(setup: Setup, compiled: Path) -> bool:

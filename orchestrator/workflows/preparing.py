@@ -14,7 +14,7 @@ from orchestrator.records.failure import LaunchError
 from orchestrator.records.plan import Hardware, Plan, Setup
 from orchestrator.terminal import say
 from orchestrator.text import as_text, one_line
-from orchestrator.worker.environments import cached_environment, ensure_python
+from orchestrator.worker.environments import cached_environment, ensure_python, with_lenders
 from orchestrator.worker.installer import packages_day
 from orchestrator.worker.lm_eval import fetch_tasks
 from orchestrator.worker.weights import copy_into_cache, is_in_cache, needs_download
@@ -95,7 +95,7 @@ def _steps(
 
 
 def _installed(setups: Sequence[Setup]) -> list[Setup]:
-    return [setup for setup in setups if setup.backend.is_ours_to_install]
+    return [one for setup in setups for one in with_lenders(setup) if one.backend.is_ours_to_install]
 
 
 def _label(setup: Setup) -> str:
