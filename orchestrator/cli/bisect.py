@@ -1,14 +1,11 @@
 """Find the first version with a regression. Run the same command again to resume."""
 
-import sys
-from contextlib import redirect_stdout
-
 from orchestrator.cli.arguments import Parser
 from orchestrator.cli.comparison_output import print_comparison
-from orchestrator.errors import EXIT_INCOMPLETE, EXIT_REGRESSION, UsageError
+from orchestrator.errors import EXIT_REGRESSION, UsageError
 from orchestrator.terminal import show
 from orchestrator.text import as_text
-from orchestrator.workflows.ending import Ending
+from orchestrator.workflows.exit_codes import comparison_gate
 
 
 def main(argv: list[str]) -> int:
@@ -26,14 +23,13 @@ def main(argv: list[str]) -> int:
     if name != other_name or not good or not bad or good == bad:
         raise UsageError("GOOD and BAD must be two versions of one backend, as in vllm@0.8.3 vllm@0.8.5")
 
-    from orchestrator.cli.ending import print_ending
+    from orchestrator.cli.ending import print_step
     from orchestrator.workflows.bisect import Bisection
+    from orchestrator.workflows.steps import Steps
 
-    def print_step(ending: Ending) -> None:
-        with redirect_stdout(sys.stderr):
-            print_ending(ending)
-
-    bisection = Bisection(name, arguments.overrides, arguments.catalog, arguments.fresh, print_step)
+    bisection = Bisection(
+        name, Steps("bisect", arguments.overrides, arguments.catalog, arguments.fresh, print_step)
+    )
     if arguments.versions is None:
         between = bisection.versions_between(good, bad)
     else:
@@ -41,12 +37,10 @@ def main(argv: list[str]) -> int:
     search = bisection.search([good, *between, bad])
 
     print_comparison(search.compared, search.setups, "table")
-    if not search.suspects and search.is_open:
-        show("Nothing to bisect: a regression is neither shown nor ruled out.")
-        return EXIT_INCOMPLETE
     if not search.suspects:
-        show("Nothing to bisect: no cell regressed.")
-        return 0
+        gate = comparison_gate(search.compared)
+        show(f"Nothing to bisect. {gate.doubt}" if gate.doubt else "Nothing to bisect: no cell regressed.")
+        return gate.code
     suspects = ", ".join(f"{name}@{as_text(version)}" for version in search.suspects)
     if not search.has_regressed:
         show(

@@ -1,5 +1,8 @@
 """How a sweep ended, and what the user is told."""
 
+import sys
+from contextlib import redirect_stdout
+
 from orchestrator.cli.comparison_output import print_comparison
 from orchestrator.cli.output import print_results
 from orchestrator.terminal import say, show
@@ -18,3 +21,9 @@ def print_ending(ending: Ending) -> int:
     for line in ending.unfinished:
         say(line)
     return ending.exit_code
+
+
+def print_step(ending: Ending) -> None:
+    """Of a search, whose own result goes to stdout."""
+    with redirect_stdout(sys.stderr):
+        print_ending(ending)

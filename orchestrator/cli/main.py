@@ -26,6 +26,7 @@ VERBS = (
     "compare",
     "history",
     "bisect",
+    "explain",
     "import",
     "ui",
 )

@@ -12,6 +12,7 @@
   python -m orchestrator report SWEEP --output FILE        the answer and its charts, as HTML
   python -m orchestrator compare BASE NEW                  verdicts, and what differed
   python -m orchestrator history                           each cell across sweeps
+  python -m orchestrator explain BASE NEW +sweep=NAME      why it got slower, proved
   python -m orchestrator bisect GOOD BAD +sweep=NAME       the first bad version
   python -m orchestrator import PATH                       results of vllm bench or bench_serving
   python -m orchestrator ui                                open the MLflow UI

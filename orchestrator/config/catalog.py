@@ -35,3 +35,6 @@ class Catalog:
         if not isinstance(content, dict):
             raise UsageError(f"{path}: expected `key: value` lines, found a list")
         return {str(key): value for key, value in content.items()}
+
+    def as_arguments(self) -> list[str]:
+        return ["--config-dir", str(self.user_dir)] if self.user_dir else []

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from orchestrator.analysis.judge import compare
 from orchestrator.analysis.pairing import pair_up
@@ -13,8 +13,9 @@ from orchestrator.config.compose import narrowed_to, override
 from orchestrator.errors import EXIT_INCOMPLETE, EXIT_INTERRUPTED, EXIT_REGRESSION, Stopped, UsageError
 from orchestrator.records.config import Config
 from orchestrator.records.result import CellResult
-from orchestrator.records.sweep import CONFIRM_PREFIX, Purpose, SweepResults
-from orchestrator.records.verdict import Compared
+from orchestrator.records.sweep import CONFIRM_PREFIX, Purpose, SetupDescription, SweepResults
+from orchestrator.records.verdict import Compared, Pair
+from orchestrator.report.explanation import sentences
 from orchestrator.report.summary import troubles
 from orchestrator.report.verdicts import as_markdown
 from orchestrator.store.location import Store
@@ -22,7 +23,9 @@ from orchestrator.store.tracking import Tracker
 from orchestrator.text import REDACTED, escaped
 from orchestrator.workflows.baseline import accept
 from orchestrator.workflows.ending import Ending
+from orchestrator.workflows.explain import explain
 from orchestrator.workflows.planning import plan_for, refuse_unrunnable
+from orchestrator.workflows.steps import Steps, cheapest_regression
 from orchestrator.workflows.suspects import label_with_version, suspects, unwatched
 from orchestrator.workflows.sweep import run_sweep
 from orchestrator.workflows.versions import newest_versions, versioned_backend
@@ -39,10 +42,11 @@ _HEADLINES = {
 
 class Night:
     def __init__(self, config: Config, overrides: list[str], catalog: Catalog, store: Store) -> None:
-        self._config, self._overrides, self._catalog = config, overrides, catalog
+        self._config, self._given, self._catalog = config, overrides, catalog
+        self._overrides = ["compare.compression=false", *overrides]  # a night asks only what got slower
         self._began_s, self._policy = time.monotonic(), policy_for(config.compare)
         self._tracker = Tracker(store, create=True)
-        self._plan = plan_for(overrides, catalog)
+        self._plan = plan_for(self._overrides, catalog)
         self._paragraphs: list[str] = []
         self._codes: list[int] = []
 
@@ -64,6 +68,7 @@ class Night:
         self._end_of(tonight)
         if tonight.compared:
             self._paragraphs.append(as_markdown(tonight.compared, stored.setups, "Within tonight's sweep"))
+            self._explain(tonight.compared, stored.setups)
         if accepted and baseline:
             self._against(accepted.id, baseline, tonight)
         elif tonight.exit_code == 0:
@@ -92,7 +97,7 @@ class Night:
         suspected = suspects(compared)
         for pairs in suspected.values():
             if EXIT_INTERRUPTED not in self._codes:
-                self._confirm(pairs, baseline)
+                self._confirm(pairs, compared, baseline)
         gaps = unwatched(compared)
         if gaps:
             self._needs_a_look(f"{len(gaps)} cell(s) cannot be compared with the baseline: {gaps[0]}.")
@@ -101,7 +106,9 @@ class Night:
             title += ", before any check"
         self._paragraphs.append(as_markdown(compared, baseline.setups | tonight.stored.setups, title))
 
-    def _confirm(self, pairs: Sequence[Compared], baseline: SweepResults) -> None:
+    def _confirm(
+        self, pairs: Sequence[Compared], whole_grid: Sequence[Compared], baseline: SweepResults
+    ) -> None:
         """Relaunches the suspected cells: with the baseline's version in turn, if that can be had."""
         bases, news = [pair.base for pair in pairs if pair.base], [pair.new for pair in pairs if pair.new]
         old, new = label_with_version(bases[0]), news[0].backend
@@ -122,14 +129,15 @@ class Night:
             "compare.question=regressions",
         ]
         try:
-            if time.monotonic() - self._began_s > (self._config.timeouts.sweep_s or math.inf):
-                raise Stopped("the time budget is used up")
+            self._refuse_if_out_of_time()
             check = self._sweep(overrides, "confirm")
         except (UsageError, Stopped) as error:
             self._needs_a_look(f"{new} looks worse than the baseline, but could not be checked: {error}")
             return
         again = [result for result in check.stored.cells if result.backend == new]
-        to_baseline = compare([pair for pair in pair_up(baseline.cells, again) if all(pair)], self._policy)
+        to_baseline = self._to_baseline(
+            [pair for pair in pair_up(baseline.cells, again) if all(pair)], whole_grid
+        )
         verdicts = check.compared if alternates else to_baseline
         how = f"{old} and {new} in turn on one device" if alternates else f"{new} again, against the baseline"
         title = f"Check of {how}, in sweep {check.journal.sweep_id}"
@@ -137,12 +145,39 @@ class Night:
         self._end_of(check)
         if any(pair.regressed for pair in verdicts):
             self._codes.append(EXIT_REGRESSION)
+            if alternates:
+                self._explain(check.compared, check.stored.setups)
         elif not verdicts or unwatched(verdicts) or suspects(verdicts):
             self._needs_a_look("The check neither confirms the loss nor rules it out.")
         elif any(pair.regressed for pair in to_baseline):
             self._needs_a_look(
                 "Both versions are now worse than the baseline, so the machine or the settings have changed."
             )
+
+    def _to_baseline(self, pairs: Sequence[Pair], whole_grid: Sequence[Compared]) -> list[Compared]:
+        """These were picked from the whole grid, by the same baseline, so all of it counts against chance."""
+        checked = {id(base) for base, _ in pairs}
+        others = [(pair.base, pair.new) for pair in whole_grid if id(pair.base) not in checked]
+        return compare([*pairs, *others], self._policy)[: len(pairs)]
+
+    def _explain(self, compared: Sequence[Compared], setups: Mapping[str, SetupDescription]) -> None:
+        regression = cheapest_regression(compared)
+        if not (regression and regression.base and regression.new) or EXIT_INTERRUPTED in self._codes:
+            return
+        steps = Steps("explain", self._overrides, self._catalog, began_s=self._began_s, setups=dict(setups))
+        try:
+            self._refuse_if_out_of_time()
+            explanation = explain(regression.base.backend, regression.new.backend, steps, [regression])
+        except (UsageError, Stopped) as error:
+            self._tell(f"The regression is not explained: {error}")
+        except KeyboardInterrupt:
+            self._codes.append(EXIT_INTERRUPTED)
+        else:
+            self._tell(" ".join(sentences(explanation, [*self._catalog.as_arguments(), *self._given])))
+
+    def _refuse_if_out_of_time(self) -> None:
+        if time.monotonic() - self._began_s > (self._config.timeouts.sweep_s or math.inf):
+            raise Stopped("the time budget is used up")
 
     def _sweep(self, overrides: list[str], purpose: Purpose = "sweep") -> Ending:
         overrides = [*self._overrides, *overrides]

@@ -225,7 +225,7 @@ class Handler(BaseHTTPRequestHandler):
             is_turn = args.buffer_every and len(self.server.bodies) % args.buffer_every == 0
             self.stops_early = args.long_every and len(self.server.bodies) % args.long_every
         self.is_buffered = args.buffered or is_turn
-        self.server.trace("requests", body)
+        self.server.trace("requests", body | {"received_s": received_s})
         if len(self.server.bodies) == args.drop_request:
             time.sleep(0.8)
             self.close_connection = True

@@ -1,0 +1,127 @@
+"""The steps of a search. Each is a sweep, so MLflow holds all the state, and the same command resumes."""
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+
+from orchestrator.analysis.judge import compare
+from orchestrator.analysis.pairing import pair_up
+from orchestrator.analysis.policy import QUALITY, policy_for
+from orchestrator.config.catalog import Catalog
+from orchestrator.config.compose import compose, narrowed_to, override
+from orchestrator.errors import UsageError
+from orchestrator.inputs.backends import backend_settings
+from orchestrator.records.config import Config
+from orchestrator.records.result import MAX_RATE, RULES, CellResult
+from orchestrator.records.sweep import Purpose, SetupDescription, SweepResults
+from orchestrator.records.verdict import STATUS, Compared, Judgement
+from orchestrator.store.journal import as_journaled
+from orchestrator.store.location import locate_store
+from orchestrator.store.tracking import Tracker
+from orchestrator.workflows.ending import Ending
+from orchestrator.workflows.planning import plan_for, refuse_unrunnable
+from orchestrator.workflows.sweep import run_sweep
+
+
+@dataclass
+class Steps:
+    purpose: Purpose
+    overrides: list[str]
+    catalog: Catalog
+    fresh: bool = False  # it measures again what an earlier search did
+    on_step: Callable[[Ending], object] = lambda _: None
+    began_s: float | None = None  # if the steps share one time budget
+    setups: dict[str, SetupDescription] = field(default_factory=dict)  # of all steps so far
+
+    def compare(self, labels: Sequence[str], narrowed: Sequence[str] = ()) -> list[Compared]:
+        """Each further backend against the first."""
+        config, cells = self.measure(labels, narrowed)
+        base, *others = (
+            [cell for cell in cells if cell.backend == name] for name in as_journaled(list(labels))
+        )
+        return compare(
+            [pair for other in others for pair in pair_up(base, other)], policy_for(config.compare)
+        )
+
+    def measure(self, labels: Sequence[str], narrowed: Sequence[str]) -> tuple[Config, list[CellResult]]:
+        overrides = [
+            *self.overrides,
+            override("grid.backend", list(labels)),
+            override("compare.base", labels[0]),
+        ]
+        overrides += ["compare.question=regressions", "compare.compression=false", *narrowed]
+        config = compose(overrides, self.catalog)
+        name = self._name_of_step(config, labels)
+        stored = None if self.fresh else _earlier_results(name, config)
+        stored = stored or self._run([*overrides, f"name={name}"], labels)
+        self.setups |= stored.setups
+        return config, stored.cells
+
+    def narrowed(self, pair: Compared, symptom: Judgement, share_to_tell: float) -> list[str]:
+        """Overrides that leave one cell, and stop once a backend is told from that share of the loss."""
+        config, metric = compose(self.overrides, self.catalog), symptom.metric
+        overrides = narrowed_to(config, [pair.base or pair.cell])
+        # What this machine cannot run must fail and be stepped around, not end the search.
+        overrides.append(override("skip_checks", [*config.skip_checks, "driver", "toolkit", "glibc"]))
+        if has_size(symptom):
+            threshold_pct = round(share_to_tell * abs(symptom.change_pct or 0), 2)
+            overrides += [override("compare.metrics", [metric]), "quality.probe=false", "quality.tasks=[]"]
+            return [*overrides, override(f"compare.thresholds_pct.{metric}", threshold_pct)]
+        overrides.append("launches=1")
+        if metric not in (STATUS, MAX_RATE.name):
+            overrides.append(f"compare.metrics=[{QUALITY}]")
+        return overrides
+
+    def _name_of_step(self, config: Config, labels: Sequence[str]) -> str:
+        """After its settings, so that the same command finds it again."""
+        backends = [backend_settings(label.partition("@")[0], config, self.catalog) for label in labels]
+        text = json.dumps(msgspec.to_builtins(as_journaled([config, backends])), sort_keys=True)
+        return f"{self.purpose}-{hashlib.sha256(text.encode()).hexdigest()[:12]}"
+
+    def _run(self, overrides: list[str], labels: Sequence[str]) -> SweepResults:
+        plan = plan_for(overrides, self.catalog)
+        refuse_unrunnable(plan)
+        ending = run_sweep(plan, overrides, self.catalog, self.began_s, self.purpose)
+        self.on_step(ending)
+        if isinstance(ending.stop, KeyboardInterrupt):
+            raise KeyboardInterrupt
+        if ending.stop or not ending.in_mlflow:
+            why = ending.stop or "MLflow lacks part of it"
+            raise UsageError(
+                f"the sweep of {' and '.join(labels)} did not finish ({why}); run this again to resume"
+            )
+        return ending.stored
+
+
+def has_size(symptom: Judgement) -> bool:
+    """It is a figure that launches can measure more finely, and not a failure or a score."""
+    return symptom.metric in RULES and bool(symptom.change_pct)
+
+
+def cheapest_regression(compared: Sequence[Compared]) -> Compared | None:
+    return min((pair for pair in compared if pair.regressed), key=_round_s, default=None)
+
+
+def _round_s(pair: Compared) -> float:
+    base = pair.base
+    if not (base and base.requests and base.request_throughput):
+        return 0.0
+    return base.requests / base.request_throughput
+
+
+def _earlier_results(name: str, config: Config) -> SweepResults | None:
+    store = locate_store(config.output_dir)
+    if store.absent:
+        return None
+    tracker = Tracker(store, create=False)
+    ended = [sweep for sweep in tracker.all_sweeps(name) if sweep.status in ("finished", "failed")]
+    if not ended:
+        return None
+    stored = tracker.results(ended[0])
+    # A failed install or a lost worker may have been a passing fault.
+    if any(cell.is_broken and not cell.fails_through_the_engine for cell in stored.cells):
+        return None
+    return stored
