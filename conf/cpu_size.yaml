@@ -2,6 +2,7 @@
 # What the sweeps under sweep/cpu share: models of two layers, and vLLM's own build for x86 CPUs.
 assume_gpu: null
 rounds: 2
+compare: {budget_s: 200}  # so that a sweep ends within five minutes
 # Each model keeps its KV heads and their size, and so the rate of every compression.
 models:
   qwen2.5-3b-mini:

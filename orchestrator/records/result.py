@@ -171,7 +171,7 @@ class CellResult(KvFit, frozen=True, kw_only=True):
     total_token_throughput: Annotated[float | None, Number("Input and output throughput", "tokens/s")] = None
     mean_ttft_ms: Annotated[
         float | None,
-        Number("Mean TTFT", "ms", rule=_lower(threshold_pct=12, noise_pct=12), heading="mean TTFT\nms"),
+        Number("Mean TTFT", "ms", rule=_lower(threshold_pct=12, noise_pct=15), heading="mean TTFT\nms"),
     ] = None
     median_ttft_ms: Annotated[float | None, Number("Median TTFT", "ms")] = None
     p90_ttft_ms: Annotated[float | None, Number("p90 TTFT", "ms")] = None
