@@ -12,7 +12,7 @@ in [Measuring](measuring.md), [Workloads](workloads.md) and [Compression](compre
 threshold can be [compared](comparing.md#verdicts).
 `python docs/write_fields.py` writes this page.
 
-| Field | Meaning | Unit | In MLflow | Better | Threshold | Least noise assumed |
+| Field | Meaning | Unit | In MLflow | Better | Threshold | Noise assumed |
 |---|---|---|---|---|---|---|
 """
 

@@ -1,6 +1,6 @@
 """Plants a slow-down in real SGLang. It acts in any Python that has this folder on its path.
 
-`planted.json`, in a folder before this one, gives the slow-down of the engine's own code and its changed defaults.
+`planted.json`, on the path too, gives the slow-down of the engine's own code and its changed defaults.
 The package `planted_kernels` stands for a dependency, with a slow-down of its own.
 """
 

@@ -5,7 +5,7 @@ from orchestrator.cli.comparison_output import print_comparison
 from orchestrator.errors import EXIT_REGRESSION, UsageError
 from orchestrator.terminal import show
 from orchestrator.text import as_text
-from orchestrator.workflows.exit_codes import comparison_gate
+from orchestrator.workflows.exit_codes import exit_for_comparison
 
 
 def main(argv: list[str]) -> int:
@@ -38,9 +38,11 @@ def main(argv: list[str]) -> int:
 
     print_comparison(search.compared, search.setups, "table")
     if not search.suspects:
-        gate = comparison_gate(search.compared)
-        show(f"Nothing to bisect. {gate.doubt}" if gate.doubt else "Nothing to bisect: no cell regressed.")
-        return gate.code
+        judged = exit_for_comparison(search.compared)
+        show(
+            f"Nothing to bisect. {judged.doubt}" if judged.doubt else "Nothing to bisect: no cell regressed."
+        )
+        return judged.code
     suspects = ", ".join(f"{name}@{as_text(version)}" for version in search.suspects)
     if not search.has_regressed:
         show(

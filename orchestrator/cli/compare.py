@@ -7,7 +7,7 @@ from orchestrator.cli.comparison_output import FORMATS, print_comparison
 from orchestrator.store.location import existing_store
 from orchestrator.terminal import say
 from orchestrator.workflows.comparing import compare_names
-from orchestrator.workflows.exit_codes import comparison_gate
+from orchestrator.workflows.exit_codes import exit_for_comparison
 
 if TYPE_CHECKING:
     from orchestrator.store.tracking import Tracker
@@ -25,10 +25,10 @@ def main(argv: list[str]) -> int:
         arguments.base, arguments.new, arguments.overrides, config.compare, lambda: _open(config.output_dir)
     )
     print_comparison(comparison.compared, comparison.setups, arguments.format)
-    gate = comparison_gate(comparison.compared)
-    if gate.doubt:
-        say(gate.doubt)
-    return gate.code
+    judged = exit_for_comparison(comparison.compared)
+    if judged.doubt:
+        say(judged.doubt)
+    return judged.code
 
 
 def _open(output_dir: str) -> "Tracker":

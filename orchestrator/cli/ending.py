@@ -14,8 +14,8 @@ def print_ending(ending: Ending) -> int:
     if ending.compared:
         show()
         print_comparison(ending.compared, ending.stored.setups, "table")
-    if ending.gate.doubt:
-        say(ending.gate.doubt)
+    if ending.judged.doubt:
+        say(ending.judged.doubt)
     if ending.in_mlflow:
         say(f"Sweep {ending.journal.sweep_id} is in MLflow. Open it with: python -m orchestrator ui")
     for line in ending.unfinished:

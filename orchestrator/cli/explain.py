@@ -8,7 +8,7 @@ from orchestrator.report.explanation import HEADINGS, as_bug_report, sentences, 
 from orchestrator.terminal import say, show
 from orchestrator.terminal.tables import show_json, show_table
 from orchestrator.text import as_text
-from orchestrator.workflows.exit_codes import comparison_gate
+from orchestrator.workflows.exit_codes import exit_for_comparison
 
 
 def main(argv: list[str]) -> int:
@@ -32,10 +32,10 @@ def main(argv: list[str]) -> int:
     steps = Steps("explain", arguments.overrides, arguments.catalog, arguments.fresh, print_step)
     explanation = explain(arguments.base, arguments.new, steps)
     _print(explanation, arguments.format, [*arguments.catalog.as_arguments(), *arguments.overrides])
-    gate = comparison_gate(explanation.compared)
-    if gate.doubt:
-        say(gate.doubt)
-    return gate.code
+    judged = exit_for_comparison(explanation.compared)
+    if judged.doubt:
+        say(judged.doubt)
+    return judged.code
 
 
 def _print(explanation: Explanation, form: str, sweep_arguments: list[str]) -> None:

@@ -10,7 +10,7 @@ from orchestrator.terminal import say, show
 from orchestrator.terminal.tables import show_json, show_table
 from orchestrator.text import as_text
 from orchestrator.workflows.comparing import history_of
-from orchestrator.workflows.exit_codes import history_gate
+from orchestrator.workflows.exit_codes import exit_for_history
 
 _BARS, SHOWN_POINTS = "▁▂▃▄▅▆▇█", 30
 
@@ -44,10 +44,10 @@ def main(argv: list[str]) -> int:
         _print_table(history)
     else:
         show("no results")
-    gate = history_gate(history)
-    if gate.doubt:
-        say(gate.doubt)
-    return gate.code
+    judged = exit_for_history(history)
+    if judged.doubt:
+        say(judged.doubt)
+    return judged.code
 
 
 def _print_table(history: list[Series]) -> None:

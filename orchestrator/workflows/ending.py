@@ -9,7 +9,7 @@ from orchestrator.errors import EXIT_INCOMPLETE, EXIT_INTERRUPTED
 from orchestrator.records.sweep import SweepResults
 from orchestrator.records.verdict import Compared
 from orchestrator.store.journal import Journal
-from orchestrator.workflows.exit_codes import Gate, comparison_gate
+from orchestrator.workflows.exit_codes import Exit, exit_for_comparison
 
 
 @dataclass(frozen=True)
@@ -25,11 +25,11 @@ class Ending:
         if isinstance(self.stop, KeyboardInterrupt):
             return EXIT_INTERRUPTED
         is_whole = self.in_mlflow and not self.stop and self.stored.is_fine
-        return max(self.gate.code, 0 if is_whole else EXIT_INCOMPLETE)
+        return max(self.judged.code, 0 if is_whole else EXIT_INCOMPLETE)
 
     @property
-    def gate(self) -> Gate:
-        return comparison_gate(self.compared) if self.compared else Gate(0)
+    def judged(self) -> Exit:
+        return exit_for_comparison(self.compared) if self.compared else Exit(0)
 
     @property
     def unfinished(self) -> list[str]:

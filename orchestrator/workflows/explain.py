@@ -7,7 +7,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from orchestrator.analysis.halving import fewest_that_suffice, most_that_start
-from orchestrator.analysis.suspects import Side, suspects_between
+from orchestrator.analysis.restoring import Side, suspects_between
 from orchestrator.engines import engine_for
 from orchestrator.records.result import RULES, CellResult
 from orchestrator.records.suspect import Cause, Explanation, Share, Suspect

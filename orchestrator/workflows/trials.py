@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from orchestrator.analysis.suspects import restored
+from orchestrator.analysis.restoring import restored
 from orchestrator.config.compose import compose, override
 from orchestrator.inputs.backends import backend_settings
 from orchestrator.records.config import BackendConfig
