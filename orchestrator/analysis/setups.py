@@ -5,12 +5,13 @@ import re
 from collections.abc import Mapping
 
 import msgspec
+from msgspec.structs import asdict
 
 from orchestrator.records.measurement import GpuDescription, Provenance
 from orchestrator.records.sweep import SetupDescription
 from orchestrator.text import REDACTED
 
-KERNELS, ENGINE_SETTINGS = "kernel", "engine setting"
+KERNELS, ENGINE_SETTINGS, SOURCE = "kernel", "engine setting", "source"
 # These differ from one launch or one environment to the next, and mean nothing.
 _INCIDENTAL = re.compile(
     r"(^|_)(port|seed|path|dir|cache_root|workspace_base|host|pid|status)($|_)|^(model|tokenizer|served_model_name|version|engine)$"
@@ -34,13 +35,16 @@ def describe_setup(provenance: Provenance) -> tuple[str, SetupDescription]:
     }
     described = {
         KERNELS: _without_incidentals(provenance.kernels),
+        SOURCE: _known(asdict(provenance.revision)) if provenance.revision else {},
         "argument": _known(provenance.arguments),
         ENGINE_SETTINGS: _without_incidentals(provenance.engine_settings),
         "package": _known(provenance.packages),
         "environment": _without_incidentals(provenance.environment),
         "machine": _known(machine),
     }
-    return hashlib.sha256(msgspec.json.encode(described, order="sorted")).hexdigest()[:12], described
+    # A release keeps the id under which earlier sweeps know its noise.
+    hashed = {name: section for name, section in described.items() if section or name != SOURCE}
+    return hashlib.sha256(msgspec.json.encode(hashed, order="sorted")).hexdigest()[:12], described
 
 
 def _known(values: Mapping[str, object]) -> dict[str, str]:

@@ -67,6 +67,7 @@ class Engine:
     cpu_shared_memory_bytes = 0
     system_libraries: tuple[tuple[str, str], ...] = ()  # on a GPU, each with its Debian package
     module: str | None = None  # that an environment must have
+    compiled_sources: tuple[str, ...] = ()  # the paths in its repository that a build turns into binaries
     is_equal_when_forked = False  # on a CPU, as benchmarks/start_equality.py has shown
     fork_safe_plugins: tuple[str, ...] = ()  # ours, which may load after all its `imports`
     needs_room_for_context = False  # it starts only if its whole context fits the cache

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from msgspec.structs import replace
 
 from orchestrator.engines.base import Engine, Series
+from orchestrator.engines.builds import is_git_ref
 from orchestrator.errors import UsageError
 from orchestrator.records.config import BackendConfig
 from orchestrator.records.plan import Hardware, Launch, Setup
@@ -44,6 +45,10 @@ class InstallableEngine(Engine):
         "start",
         "borrowed",
         "lender",
+        "checkout",
+        "commit",
+        "uncommitted_changes",
+        "accept_other_kernels",
     )
     # An argument's spellings; we use the first.
     context_args: tuple[str, ...]
@@ -70,6 +75,14 @@ class InstallableEngine(Engine):
             raise UsageError(
                 f"{where} has tensor_parallel {backend.tensor_parallel} but {in_args} in its args"
             )
+
+    def why_not_runnable(self, backend: BackendConfig, on_gpu: bool) -> str | None:
+        if backend.is_ours_to_install and is_git_ref(backend.version or ""):  # planning found no commit
+            return (
+                f"needs the commit of '{backend.version}', but git cannot reach its repository; "
+                "try `git ls-remote` on that, or give a release or a commit's hash"
+            )
+        return None
 
     def partial_server_arg(self, backend: BackendConfig) -> str | None:
         for name, harmless in self.whole_server_args.items():

@@ -18,7 +18,17 @@ _BLOCKS = re.compile(r"# GPU blocks: (\d+)")
 
 
 class KvCompress(Vllm):
-    fields = ("python", "args", "env", "tensor_parallel", "gpus", "borrowed", "lender")
+    fields = (
+        "python",
+        "args",
+        "env",
+        "tensor_parallel",
+        "gpus",
+        "borrowed",
+        "lender",
+        "commit",
+        "uncommitted_changes",
+    )
     builds_environment = False
     negates_flags = False
     frees_windows = False

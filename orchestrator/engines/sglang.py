@@ -59,6 +59,7 @@ class Sglang(InstallableEngine):
     memory_share_arg = "mem_fraction_static"
     negates_flags = False
     module = "sglang"
+    compiled_sources = ("sgl-kernel", "python/sglang/kernels/aot", "rust")
     is_equal_when_forked = True
     fork_safe_plugins = ("torch_native_mla",)
     context_reserve_tokens = 2  # closer to the context length, it silently shortens the output

@@ -55,6 +55,7 @@ class Vllm(InstallableEngine):
     frees_windows = True
     budget_overrides_share = needs_room_for_context = True
     module = "vllm"
+    compiled_sources = ("csrc", "cmake", "CMakeLists.txt", "rust")
     negates_flags = True
     fatal_pattern = (
         r"ERROR [^\n]*\] (?:(?:EngineCore|WorkerProc) failed to start\.|EngineCore encountered a fatal error"
@@ -108,6 +109,9 @@ class Vllm(InstallableEngine):
         return super().partial_server_arg(backend)
 
     def why_not_runnable(self, backend: BackendConfig, on_gpu: bool) -> str | None:
+        problem = super().why_not_runnable(backend, on_gpu)
+        if problem:
+            return problem
         if not on_gpu and backend.version and backend.is_standard_build:
             return (
                 "needs a GPU with vLLM's standard wheel; use sglang, or name a CPU build in `python` or "

@@ -11,7 +11,8 @@ from orchestrator.config.check import checked
 from orchestrator.engines import engine_for
 from orchestrator.engines.builds import Release, first_past_driver, release_of
 from orchestrator.errors import UsageError, unknown
-from orchestrator.inputs.sources import with_source
+from orchestrator.inputs.revisions import with_revision
+from orchestrator.inputs.sources import names_a_checkout, with_source
 from orchestrator.known_secrets import remember_backend_secrets
 from orchestrator.records.config import BackendConfig, Config
 
@@ -48,7 +49,10 @@ def resolve_backend(label: str, config: Config, catalog: Catalog, cuda: Release 
     name, at, version = label.partition("@")
     backend = backend_settings(name, config, catalog)
     engine = engine_for(backend.kind)
-    if at:
+    if names_a_checkout(version) and "checkout" in engine.fields:
+        folder, _, ref = version.partition(":")
+        backend = replace(backend, checkout=folder, commit=ref or None, uncommitted_changes=None)
+    elif at:
         backend = replace(backend, version=version)
     if "CUDA_VISIBLE_DEVICES" in backend.env:
         raise UsageError(
@@ -58,6 +62,11 @@ def resolve_backend(label: str, config: Config, catalog: Catalog, cuda: Release 
     if not engine.installable:
         return backend
     backend = _with_loan(backend, f"backends.{name}")
+    return with_revision(_with_environment(backend, label, cuda), label)
+
+
+def _with_environment(backend: BackendConfig, label: str, cuda: Release | None) -> BackendConfig:
+    engine = engine_for(backend.kind)
     if backend.python:
         # A build of one's own, with the overrides that it needs, is replaced as a whole.
         if backend.overrides and backend.is_standard_build:

@@ -82,6 +82,17 @@ class ModelConfig(Section, frozen=True, kw_only=True):
     base: str | None = None
 
 
+class Revision(Struct, frozen=True):
+    """Of an engine's source."""
+
+    commit: str
+    uncommitted_changes: str | None = None  # a digest
+
+    def __str__(self) -> str:
+        changes = f" with changes {self.uncommitted_changes}" if self.uncommitted_changes else ""
+        return f"commit {self.commit[:12]}{changes}"
+
+
 class BackendConfig(Section, frozen=True, kw_only=True):
     kind: str
     version: str | None = None
@@ -105,6 +116,14 @@ class BackendConfig(Section, frozen=True, kw_only=True):
     start: Literal["fork", "plain"] | None = None
     borrowed: tuple[str, ...] = ()  # distributions that come from the lender's environment
     lender: "BackendConfig | None" = None  # already resolved
+    checkout: str | None = None
+    commit: str | None = None  # of a checkout: any ref, until planning has resolved it
+    uncommitted_changes: str | None = None  # their digest, which planning fills in
+    accept_other_kernels: bool = False
+
+    @property
+    def revision(self) -> Revision | None:
+        return Revision(self.commit, self.uncommitted_changes) if self.commit else None
 
     @property
     def is_ours_to_install(self) -> bool:

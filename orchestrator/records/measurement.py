@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
+from orchestrator.records.config import Revision
 from orchestrator.records.failure import Cause, Failure
 from orchestrator.records.plan import Cell, Launch
 from orchestrator.records.result import Score
@@ -60,12 +61,15 @@ class Provenance(Struct, frozen=True, kw_only=True):
     packages: Mapping[str, str | None] = {}  # None if its metadata names no version
     engine_settings: dict[str, Any] = {}
     kernels: dict[str, str] = {}
+    revision: Revision | None = None
 
 
 class LaunchFacts(Struct, frozen=True, kw_only=True):
     hardware: str | None = None
     device: str | None = None
     backend_version: str | None = None
+    commit: str | None = None
+    uncommitted_changes: str | None = None
     attention_backend: str | None = None
     kv_cache_dtype: str | None = None
     kv_capacity_tokens: int | None = None

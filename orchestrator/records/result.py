@@ -134,6 +134,12 @@ class CellResult(KvFit, frozen=True, kw_only=True):
     ] = None
     compression_kind: Annotated[str | None, Text("Kind of that method")] = None
     backend_version: Annotated[str | None, Text("Version that the engine reports")] = None
+    commit: Annotated[str | None, Text("The engine's commit", meaning="Null for a release or a wheel.")] = (
+        None
+    )
+    uncommitted_changes: Annotated[
+        str | None, Text("Digest of a checkout's uncommitted changes", meaning="Null if it has none.")
+    ] = None
     attention_backend: Annotated[
         str | None, Text("Attention kernel", meaning="vLLM on a CPU names none.")
     ] = None

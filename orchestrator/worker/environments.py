@@ -21,7 +21,7 @@ from orchestrator.worker.cache import MARKER, built_once, find_built, in_use, pr
 from orchestrator.worker.installer import VENV, install, link_interpreter
 from orchestrator.worker.interpreters import ensure_interpreter, version_of
 
-ENVS, COMPILED, BORROWED = "envs", "compiled", "borrowed"
+ENVS, COMPILED, BORROWED, SNAPSHOTS = "envs", "compiled", "borrowed", "checkouts"
 # The first of two copies on the path is the one that gets imported.
 _LIST_PACKAGES = (
     "import importlib.metadata as m, json;"
@@ -95,7 +95,10 @@ def _recipe(setup: Setup) -> list[object]:
 @contextmanager
 def engine_caches(setup: Setup, python: str, packages: dict[str, str], cache_dir: Path) -> Iterator[Path]:
     """The folder for what this engine compiles. Neither it nor the environment is pruned meanwhile."""
-    compiled = built_once(cache_dir / COMPILED, _label(setup), [python, packages], lambda _: None)
+    recipe: list[object] = [python, packages]
+    if setup.backend.revision:  # a checkout may edit a kernel that is compiled on first use
+        recipe.append(setup.backend.revision)
+    compiled = built_once(cache_dir / COMPILED, _label(setup), recipe, lambda _: None)
     built = [folder for folder in Path(python).parents if folder.parent == cache_dir / ENVS]
     with ExitStack() as stack:
         for folder in (compiled, *built):
@@ -105,7 +108,7 @@ def engine_caches(setup: Setup, python: str, packages: dict[str, str], cache_dir
 
 def prune_engines(settings: Prune, cache_dir: Path) -> None:
     if settings.after_days:
-        for parent in (ENVS, COMPILED, BORROWED):
+        for parent in (ENVS, COMPILED, BORROWED, SNAPSHOTS):
             prune(cache_dir / parent, settings.after_days * 86_400, settings.keep)
 
 

@@ -13,7 +13,7 @@ from orchestrator.analysis.summary import launch_figures
 from orchestrator.config import shape
 from orchestrator.engines import engine_for
 from orchestrator.load.table import to_parquet
-from orchestrator.records.config import Config
+from orchestrator.records.config import Config, Revision
 from orchestrator.records.failure import ENGINE_CAUSES, Cause, Failure, LaunchError
 from orchestrator.records.measurement import (
     Activity,
@@ -137,6 +137,7 @@ class LaunchRun:
                 environment=server.environment,
                 packages=server.packages,
             )
+            self._note_revision(server.code.revision)
             weights = describe_weights(self.setup, server.model_path)
             known = LaunchFacts(hardware=self.facts.hardware, weights=weights)
             yield Identified(self.launch.group, known, server.packages)
@@ -160,6 +161,13 @@ class LaunchRun:
                 if cell.index not in self._withdrawn and not (yield from run_cell(cell, server, bench)):
                     break
         return True
+
+    def _note_revision(self, revision: Revision | None) -> None:
+        if revision:
+            self.provenance = replace(self.provenance, revision=revision)
+            self.facts = replace(
+                self.facts, commit=revision.commit, uncommitted_changes=revision.uncommitted_changes
+            )
 
     def _profile(self, cell: Cell, server: Server, bench: Bench) -> Generator[Event, None, bool]:
         yield Activity("profiling", cell.index)
@@ -224,6 +232,12 @@ class LaunchRun:
         if intruder:
             shared = Failure(Cause.GPU_SHARED, f"the GPU was shared: process {intruder} came onto it")
             yield self._finish(failed_outcome(self.launch, cell, shared, is_transient=True), "")
+            return False
+
+        try:
+            server.code.refuse_edits()
+        except LaunchError as error:
+            yield self._finish(failed_outcome(self.launch, cell, error.failure), "")
             return False
 
         if measurement.status == "ok":

@@ -47,7 +47,7 @@ def main(arguments: list[str]) -> None:
     named = [found for found in metadata.distributions() if found.metadata["Name"]]
     by_name = {found.metadata["Name"].lower().replace("_", "-"): found for found in reversed(named)}
     if arguments[0] != "--beside":
-        print(json.dumps({name: files_of(by_name[name], name) for name in arguments if name in by_name}))
+        json.dump({name: files_of(by_name[name], name) for name in arguments if name in by_name}, sys.stdout)
         return
     folders = tuple(f"{folder}/" for folder in arguments[1:])
     neighbours = {}
@@ -56,7 +56,7 @@ def main(arguments: list[str]) -> None:
         if any(line.startswith(folders) for line in lines):
             files = recorded_files(found)
             neighbours[name] = {path: file for path, file in files.items() if path.startswith(folders)}
-    print(json.dumps(neighbours))
+    json.dump(neighbours, sys.stdout)
 
 
 if __name__ == "__main__":

@@ -14,8 +14,9 @@ from typing import Any
 from msgspec import Struct
 from uv import find_uv_bin
 
+from orchestrator.engines.builds import COMMIT
 from orchestrator.errors import UsageError
-from orchestrator.inputs.sources import COMMIT, RELEASE, distribution_of
+from orchestrator.inputs.sources import RELEASE, distribution_of
 from orchestrator.records.config import BackendConfig
 from orchestrator.text import one_line
 

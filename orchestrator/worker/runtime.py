@@ -11,6 +11,7 @@ from orchestrator.records.plan import Setup
 from orchestrator.worker.borrowing import Interpreter, borrowed_folder
 from orchestrator.worker.cache import built_once
 from orchestrator.worker.environments import engine_caches, ensure_python, installed_packages, with_lenders
+from orchestrator.worker.snapshots import snapshot_folder
 
 _PRIVATE = {
     "VLLM_NO_USAGE_STATS": "1",
@@ -77,6 +78,8 @@ def _variables(setup: Setup, python: str, cache_dir: Path) -> dict[str, str]:
             env.pop("PYTHONPATH", None)
     env |= {name: str(v).lower() if isinstance(v, bool) else str(v) for name, v in setup.backend.env.items()}
     env |= engine.environment(setup)
+    if setup.backend.checkout:
+        _put_first(snapshot_folder(setup.backend, Interpreter(python, env), cache_dir), env)
     if setup.backend.borrowed:
         _put_first(_borrow(setup, Interpreter(python, env), cache_dir), env)
     added_files = engine.added_files(setup)

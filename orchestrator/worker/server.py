@@ -24,6 +24,7 @@ from orchestrator.worker.fork_servers import address_of
 from orchestrator.worker.gpus import visible_gpus
 from orchestrator.worker.process import GuardedProcess
 from orchestrator.worker.provenance import describe_environment
+from orchestrator.worker.running_code import RunningCode, running_code
 from orchestrator.worker.runtime import engine_runtime, ensure_engine, working_folder
 from orchestrator.worker.weights import ensure_model
 
@@ -38,6 +39,7 @@ class Server:
     command: list[str] = field(default_factory=list)
     environment: dict[str, str] = field(default_factory=dict)  # as it is recorded
     packages: dict[str, str] = field(default_factory=dict)
+    code: RunningCode = field(default_factory=RunningCode)
     model_path: str = ""
     trace_dir: str | None = None
     port: int | None = None
@@ -85,6 +87,8 @@ def serve(launch: Launch, config: Config, cwd: str, fork_servers: str | None = N
         scratch_dir = stack.enter_context(tempfile.TemporaryDirectory())
         runtime = stack.enter_context(engine_runtime(setup, python, config.cache_path))
         packages, compiled = runtime.packages, runtime.compiled
+        code = running_code(backend, python, runtime.variables) if python else RunningCode()
+        code.refuse_edits()
         env = runtime.variables | engine.launch_environment(setup, scratch_dir)
         trace_dir = scratch_dir if launch.repeat == PROFILE_REPEAT else None
         env |= engine.profiler_environment(trace_dir) if trace_dir else {}
@@ -117,6 +121,7 @@ def serve(launch: Launch, config: Config, cwd: str, fork_servers: str | None = N
             command=command,
             environment=describe_environment(env, setup),
             packages=packages,
+            code=code,
             model_path=model_path,
             trace_dir=trace_dir,
             port=port,

@@ -7,12 +7,14 @@ from orchestrator.analysis.judge import compare
 from orchestrator.analysis.policy import policy_for
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.compose import override
+from orchestrator.engines.builds import COMMIT
 from orchestrator.errors import UsageError, unknown
+from orchestrator.inputs.revisions import Pin, pinned
 from orchestrator.records.config import Config
 from orchestrator.records.plan import Plan
 from orchestrator.store.earlier import implied_overrides
 from orchestrator.store.header import changes, header_of
-from orchestrator.store.journal import Journal
+from orchestrator.store.journal import Header, Journal
 from orchestrator.store.location import writable_store
 from orchestrator.store.tracking import Tracker
 from orchestrator.terminal import say
@@ -67,6 +69,18 @@ def find_journal(output_dir: Path, reference: str | None) -> Journal | None:
     return by_id[reference]
 
 
+def _pins(header: Header) -> dict[str, Pin]:
+    """So that it goes on with the same code, though a branch has moved or a checkout was edited."""
+    pins = {}
+    for cell in {cell.backend: cell for cell in header.cells}.values():
+        launches = (header.setups or {}).items()
+        backends = (setup["backend"] for name, setup in launches if f" {cell.backend} kv=" in name)
+        backend: dict[str, str | None] = next(backends, {})  # none if all its cells are skipped
+        version = cell.backend_version if COMMIT.fullmatch(cell.backend_version or "") else None
+        pins[cell.backend] = Pin(version, backend.get("commit"), backend.get("uncommitted_changes"))
+    return pins
+
+
 def _plan_again(journal: Journal, given: list[str], catalog: Catalog) -> Plan:
     """From the files and command line that it began with, which also hold the secrets that we do not keep."""
     header = journal.header()
@@ -85,7 +99,8 @@ def _plan_again(journal: Journal, given: list[str], catalog: Catalog) -> Plan:
     if hidden:
         raise UsageError(f"{hidden[0]} held a secret, which was not stored; give it again: {hidden[0]}=...")
     try:
-        plan = plan_for(list(by_key.values()), catalog, began.hardware if began else None)
+        with pinned(_pins(header)):
+            plan = plan_for(list(by_key.values()), catalog, began.hardware if began else None)
     except UsageError as error:
         raise UsageError(
             f"cannot plan sweep {journal.sweep_id} again ({error}); give `resume` the arguments "

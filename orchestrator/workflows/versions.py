@@ -42,7 +42,7 @@ def versioned_backend(name: str, config: Config, catalog: Catalog) -> BackendCon
     if name not in (*catalog.files("backend"), *config.backends):
         return None
     backend = backend_settings(name, config, catalog)
-    installs = backend.packages and not backend.python
+    installs = backend.packages and not (backend.python or backend.checkout)
     return backend if installs or "{version}" in repr([backend.command, backend.env]) else None
 
 
