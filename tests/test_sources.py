@@ -131,12 +131,13 @@ def test_a_checkout_on_the_path_is_recorded_and_may_not_be_edited_meanwhile(proj
 
 
 def test_an_uncommitted_slowdown_fails_the_gate_against_its_base(project, clone, quick_cli):
-    clone.write("vllm/__init__.py", "import sys\nsys.argv += ['--itl-ms', '30']\n")
+    clone.write("vllm/__init__.py", "import sys\nsys.argv += ['--tpot-ms', '30']\n")
     labels = ["vllm@./clone:HEAD", "vllm@./clone"]
     project.write_sweep({"vllm": fake_vllm()}, compare={"metrics": ["output_throughput"]}, launches=2)
     project.run(f"backend=[{','.join(labels)}]", code=3)
     base, new = project.export()
     assert (base["commit"], new["commit"], base["uncommitted_changes"]) == (clone.first, clone.first, None)
+    assert new["output_throughput"] < base["output_throughput"] / 2
     assert base["setup_id"] != new["setup_id"]
     compared = quick_cli("compare", *labels, "--format", "markdown", code=3).out
     assert f"unset -> {new['uncommitted_changes']}" in compared.replace("&gt;", ">").replace("\\", "")

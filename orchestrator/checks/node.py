@@ -10,6 +10,7 @@ from orchestrator.checks import gpu, software, storage, toolkit
 from orchestrator.checks.records import Assignment, Check, merged
 from orchestrator.engines import engine_for
 from orchestrator.engines.builds import Build
+from orchestrator.engines.containers import is_contained
 from orchestrator.records.config import Config
 from orchestrator.records.failure import LaunchError
 from orchestrator.records.plan import Setup
@@ -82,6 +83,9 @@ class _Node:
     def _engine_checks(self, setup: Setup, card: Card | None) -> Iterator[Check | None]:
         backend = setup.backend
         name = f"{backend.kind} {backend.version}" if backend.version else f"backend '{setup.backend_name}'"
+        yield software.launcher_check(backend, name)
+        if is_contained(backend):  # what it needs is in its image
+            return
         check, python = software.interpreter_check(setup, name, self._cache_dir)
         yield check
         if self._asks_index and backend.is_ours_to_install:

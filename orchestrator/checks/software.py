@@ -69,6 +69,17 @@ def glibc_check(engine_name: str, build: Build) -> Check | None:
     return Check("glibc", found, "run in a container of a newer Linux, or use an older release")
 
 
+def launcher_check(backend: BackendConfig, engine_name: str) -> Check | None:
+    if not backend.launcher:
+        return None
+    program = str(backend.launcher[0])
+    found = shutil.which(program)
+    if found:
+        return Check("engine", f"{engine_name} runs behind {found}")
+    missing = f"the launcher of {engine_name} is not a program: {program}"
+    return Check("engine", missing, "install it on this node, or give its whole path")
+
+
 def interpreter_check(setup: Setup, engine_name: str, cache_dir: Path) -> tuple[Check, str | None]:
     """Also returns the interpreter, if it is on this node."""
     backend = setup.backend

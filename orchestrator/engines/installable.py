@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from orchestrator.engines.base import Engine, Series
 from orchestrator.engines.builds import is_git_ref
+from orchestrator.engines.containers import is_contained, why_unusable
 from orchestrator.errors import UsageError
 from orchestrator.records.config import BackendConfig
 from orchestrator.records.plan import Hardware, Launch, Setup
@@ -49,6 +50,8 @@ class InstallableEngine(Engine):
         "commit",
         "uncommitted_changes",
         "accept_other_kernels",
+        "launcher",
+        "container",
     )
     # An argument's spellings; we use the first.
     context_args: tuple[str, ...]
@@ -64,6 +67,7 @@ class InstallableEngine(Engine):
         super().check(backend, where)
         for name in backend.args.keys() & _OURS.keys():
             raise UsageError(f"{where}.args.{name} is set by the orchestrator: {_OURS[name]}")
+        _check_launcher(backend, where)
         argument = self.partial_server_arg(backend)
         if argument:
             raise UsageError(
@@ -145,6 +149,21 @@ class InstallableEngine(Engine):
             yield f"--{flag}"
             for item in value if isinstance(value, list) else [value]:
                 yield json.dumps(item) if isinstance(item, dict) else str(item)
+
+
+def _check_launcher(backend: BackendConfig, where: str) -> None:
+    if backend.container and not backend.launcher:
+        raise UsageError(f"{where}.container needs a `launcher` that starts the container")
+    problem = why_unusable(list(map(str, backend.launcher)))
+    if problem:
+        raise UsageError(f"{where}.launcher {problem}")
+    if backend.launcher and backend.start == "fork":
+        raise UsageError(f"{where} has a launcher, and so cannot be forked; remove its `start`")
+    if is_contained(backend) and (backend.checkout or backend.borrowed):
+        raise UsageError(
+            f"{where} runs the packages of its image, so it takes no checkout and borrows none; "
+            "build another image"
+        )
 
 
 def plugin_files(group: str, module: str, source: str) -> dict[str, str]:

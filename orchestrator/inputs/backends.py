@@ -10,6 +10,7 @@ from orchestrator.config.catalog import Catalog
 from orchestrator.config.check import checked
 from orchestrator.engines import engine_for
 from orchestrator.engines.builds import Release, first_past_driver, release_of
+from orchestrator.engines.containers import is_contained
 from orchestrator.errors import UsageError, unknown
 from orchestrator.inputs.revisions import with_revision
 from orchestrator.inputs.sources import names_a_checkout, with_source
@@ -61,8 +62,23 @@ def resolve_backend(label: str, config: Config, catalog: Catalog, cuda: Release 
     engine.check(backend, f"backends.{name}")
     if not engine.installable:
         return backend
+    if is_contained(backend):
+        return _in_its_image(backend, label, cuda)
     backend = _with_loan(backend, f"backends.{name}")
     return with_revision(_with_environment(backend, label, cuda), label)
+
+
+def _in_its_image(backend: BackendConfig, label: str, cuda: Release | None) -> BackendConfig:
+    """Nothing is installed, and a version only goes into the image's name."""
+    takes_version = "{version}" in repr(backend.launcher)
+    if backend.version and not takes_version:
+        raise UsageError(
+            f"backend '{label}': its image decides the version; put {{version}} in the image's name"
+        )
+    if backend.overrides and backend.is_standard_build:
+        raise UsageError(f"backend '{label}': `overrides` cannot change an image; build another")
+    version = backend.version or (_default_version(backend, cuda) if takes_version else None)
+    return replace(backend, python=backend.python or "python3", version=version, packages=(), overrides=())
 
 
 def _with_environment(backend: BackendConfig, label: str, cuda: Release | None) -> BackendConfig:
@@ -91,8 +107,8 @@ def _with_loan(backend: BackendConfig, where: str) -> BackendConfig:
         raise UsageError(f"{where}.borrowed needs a `lender`: the settings of the backend that has them")
     if not (backend.borrowed and lender):
         return replace(backend, lender=None)
-    if not engine_for(lender.kind).installable:
-        raise UsageError(f"{where}.lender is a {lender.kind} backend, which has no packages to lend")
+    if not engine_for(lender.kind).installable or is_contained(lender):
+        raise UsageError(f"{where}.lender has no packages on the node to lend; name an installed engine")
     if not lender.python and bool(lender.version) != bool(lender.packages) and not _installed_here(lender):
         raise UsageError(f"{where}.lender needs `python`, or both `version` and `packages`")
     names = {name.lower().replace("_", "-") for name in backend.borrowed}

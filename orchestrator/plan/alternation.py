@@ -6,7 +6,9 @@ from itertools import groupby
 from msgspec.structs import replace
 
 from orchestrator.engines import engine_for
+from orchestrator.engines.containers import runtime_position
 from orchestrator.plan.starts import has_fixed_cache
+from orchestrator.records.config import BackendConfig
 from orchestrator.records.plan import PROFILE_REPEAT, Launch, Plan
 
 
@@ -25,9 +27,17 @@ def with_sides_joined(plan: Plan, work: list[Launch], kept_apart: Container[int]
     return joined
 
 
+def _can_be_paused(backend: BackendConfig) -> bool:
+    """A container's processes may be its daemon's, and a profiler would record the pauses."""
+    words = backend.command.split() if isinstance(backend.command, str) else backend.command
+    return not backend.launcher and runtime_position(words) is None
+
+
 def _can_share(launch: Launch) -> bool:
     """On a GPU, engines claim a share of the free memory, and a launch's own noise outweighs the card's."""
     setup = launch.setup
     if setup.gpus or launch.repeat == PROFILE_REPEAT:
+        return False
+    if not _can_be_paused(setup.backend):
         return False
     return has_fixed_cache(setup) or not engine_for(setup.backend.kind).installable

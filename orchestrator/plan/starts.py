@@ -43,7 +43,7 @@ def _forks(setup: Setup, by_default: bool) -> bool:
 
 
 def _can_fork(setup: Setup) -> bool:
-    return bool(engine_for(setup.backend.kind).imports(setup))
+    return not setup.backend.launcher and bool(engine_for(setup.backend.kind).imports(setup))
 
 
 def _is_shown_equal(setup: Setup) -> bool:

@@ -120,6 +120,8 @@ class BackendConfig(Section, frozen=True, kw_only=True):
     commit: str | None = None  # of a checkout: any ref, until planning has resolved it
     uncommitted_changes: str | None = None  # their digest, which planning fills in
     accept_other_kernels: bool = False
+    launcher: tuple[str | int | float, ...] = ()
+    container: bool = False  # for a launcher that is none of the runtimes that we know
 
     @property
     def revision(self) -> Revision | None:

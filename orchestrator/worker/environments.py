@@ -13,6 +13,7 @@ from filelock import FileLock
 from msgspec.structs import replace
 
 from orchestrator.engines import engine_for
+from orchestrator.engines.containers import is_contained
 from orchestrator.records.config import Prune
 from orchestrator.records.failure import LaunchError
 from orchestrator.records.plan import Setup
@@ -23,7 +24,7 @@ from orchestrator.worker.interpreters import ensure_interpreter, version_of
 
 ENVS, COMPILED, BORROWED, SNAPSHOTS = "envs", "compiled", "borrowed", "checkouts"
 # The first of two copies on the path is the one that gets imported.
-_LIST_PACKAGES = (
+LIST_PACKAGES = (
     "import importlib.metadata as m, json;"
     "print(json.dumps([(d.metadata['Name'], d.version) for d in m.distributions()][::-1]))"
 )
@@ -31,6 +32,8 @@ _LIST_PACKAGES = (
 
 def ensure_python(setup: Setup, cache_dir: Path) -> str:
     backend = setup.backend
+    if is_contained(backend):
+        return str(backend.python)
     if backend.python:
         found = shutil.which(backend.python)
         if not found:
@@ -98,6 +101,8 @@ def engine_caches(setup: Setup, python: str, packages: dict[str, str], cache_dir
     recipe: list[object] = [python, packages]
     if setup.backend.revision:  # a checkout may edit a kernel that is compiled on first use
         recipe.append(setup.backend.revision)
+    if is_contained(setup.backend):  # two images may list the same packages
+        recipe.append(setup.backend.launcher)
     compiled = built_once(cache_dir / COMPILED, _label(setup), recipe, lambda _: None)
     built = [folder for folder in Path(python).parents if folder.parent == cache_dir / ENVS]
     with ExitStack() as stack:
@@ -119,9 +124,13 @@ def _label(setup: Setup) -> str:
 
 def installed_packages(python: str, env: dict[str, str]) -> dict[str, str]:
     listing = subprocess.run(
-        [python, "-c", _LIST_PACKAGES], env=env, capture_output=True, text=True, check=False
+        [python, "-c", LIST_PACKAGES], env=env, capture_output=True, text=True, check=False
     )
     if listing.returncode or not listing.stdout:
         raise LaunchError(f"{python} does not work as a Python: {one_line(listing.stderr)}")
-    found = json.loads(listing.stdout.splitlines()[-1])
+    return parse_packages(listing.stdout.splitlines()[-1])
+
+
+def parse_packages(listing: str) -> dict[str, str]:
+    found = json.loads(listing)
     return dict(sorted({name.lower().replace("_", "-"): version for name, version in found if name}.items()))

@@ -63,6 +63,8 @@ class LaunchRun:
         backend = self.setup.backend
         self.gpus = visible_gpus() if self.setup.gpus else Gpus("")
         arguments = backend.args or {"command": backend.command or None}
+        if backend.launcher:
+            arguments = arguments | {"launcher": backend.launcher}
         self.provenance = replace(describe_machine(self.gpus), arguments=arguments)
         self.facts = LaunchFacts(
             hardware=hardware_name(self.setup, self.provenance),

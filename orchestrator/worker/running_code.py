@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from orchestrator.engines import engine_for
+from orchestrator.engines.containers import is_contained
 from orchestrator.inputs.checkouts import Checkout, imported_checkout
 from orchestrator.inputs.git import GitError
 from orchestrator.inputs.sources import installed_commit
@@ -29,6 +30,8 @@ class RunningCode:
 
 def running_code(backend: BackendConfig, python: str, variables: dict[str, str]) -> RunningCode:
     engine = engine_for(backend.kind)
+    if is_contained(backend):
+        return RunningCode()
     is_borrowed = engine.module in backend.borrowed
     if backend.checkout and not is_borrowed:
         return RunningCode(backend.revision)

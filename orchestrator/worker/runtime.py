@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.engines import engine_for
+from orchestrator.engines.containers import is_contained
 from orchestrator.records.plan import Setup
 from orchestrator.worker.borrowing import Interpreter, borrowed_folder
 from orchestrator.worker.cache import built_once
 from orchestrator.worker.environments import engine_caches, ensure_python, installed_packages, with_lenders
+from orchestrator.worker.launcher import packages_in_image
 from orchestrator.worker.snapshots import snapshot_folder
 
 _PRIVATE = {
@@ -48,16 +50,21 @@ def engine_runtime(setup: Setup, python: str, cache_dir: Path) -> Iterator[Runti
     if not python:
         yield Runtime(variables, {}, None)
         return
-    packages = installed_packages(python, variables)
+    if is_contained(setup.backend):
+        packages = packages_in_image(setup.backend, variables, cache_dir)
+    else:
+        packages = installed_packages(python, variables)
     with engine_caches(setup, python, packages, cache_dir) as compiled:
         caches = {variable: str(compiled / variable.lower()) for variable in _COMPILE_CACHES}
         yield Runtime(caches | variables, packages, compiled)
 
 
 def ensure_engine(setup: Setup, cache_dir: Path) -> str:
-    """Its Python, with all that goes on its path in place."""
+    """Its Python, with all that goes on its path in place, or with its image fetched."""
     python = ensure_python(setup, cache_dir)
-    _variables(setup, python, cache_dir)
+    variables = _variables(setup, python, cache_dir)
+    if is_contained(setup.backend):
+        packages_in_image(setup.backend, variables, cache_dir)
     return python
 
 
@@ -68,12 +75,15 @@ def working_folder(cwd: str) -> str | None:
 
 def _variables(setup: Setup, python: str, cache_dir: Path) -> dict[str, str]:
     engine = engine_for(setup.backend.kind)
-    env = dict(os.environ) | _PRIVATE | {"PYTHONUNBUFFERED": "1", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    inherited = {} if is_contained(setup.backend) else dict(os.environ)
+    env = inherited | _PRIVATE | {"PYTHONUNBUFFERED": "1", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
     if not setup.gpus:
         env["CUDA_VISIBLE_DEVICES"] = ""
     if python:
         # PYTHONSAFEPATH: a checkout in the working folder must not replace the version under test.
-        env |= {"PATH": f"{Path(python).parent}{os.pathsep}{env.get('PATH', '')}", "PYTHONSAFEPATH": "1"}
+        env["PYTHONSAFEPATH"] = "1"
+        if not is_contained(setup.backend):
+            env["PATH"] = f"{Path(python).parent}{os.pathsep}{env.get('PATH', '')}"
         if not setup.backend.python and setup.backend.version:
             env.pop("PYTHONPATH", None)
     env |= {name: str(v).lower() if isinstance(v, bool) else str(v) for name, v in setup.backend.env.items()}

@@ -14,6 +14,7 @@ from pathlib import Path
 from orchestrator.engines import engine_for
 from orchestrator.engines.base import Site
 from orchestrator.engines.command import fill
+from orchestrator.engines.containers import is_contained
 from orchestrator.load.target import Target
 from orchestrator.records.config import Config
 from orchestrator.records.failure import Cause, LaunchError
@@ -22,6 +23,7 @@ from orchestrator.worker.cache import built_once
 from orchestrator.worker.claims import take
 from orchestrator.worker.fork_servers import address_of
 from orchestrator.worker.gpus import visible_gpus
+from orchestrator.worker.launcher import STOP_GRACE_S, behind_launcher, model_mounts, plugin_mounts
 from orchestrator.worker.process import GuardedProcess
 from orchestrator.worker.provenance import describe_environment
 from orchestrator.worker.running_code import RunningCode, running_code
@@ -84,7 +86,8 @@ def serve(launch: Launch, config: Config, cwd: str, fork_servers: str | None = N
     python, model_path = prepare(setup, config)
     with ExitStack() as stack:
         port = stack.enter_context(_reserved_port())
-        scratch_dir = stack.enter_context(tempfile.TemporaryDirectory())
+        # A container's root may leave files there.
+        scratch_dir = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         runtime = stack.enter_context(engine_runtime(setup, python, config.cache_path))
         packages, compiled = runtime.packages, runtime.compiled
         code = running_code(backend, python, runtime.variables) if python else RunningCode()
@@ -111,8 +114,17 @@ def serve(launch: Launch, config: Config, cwd: str, fork_servers: str | None = N
         if fork_servers:
             address = address_of(fork_servers, setup)
             env |= engine.import_environment(setup, python, env)
+        grace_s = engine.stop_grace_s
+        if backend.launcher:
+            mounts = model_mounts(model_path) | plugin_mounts(config.cache_path)
+            mounts |= {scratch_dir: "rw", str(compiled): "rw"}
+            command = stack.enter_context(
+                behind_launcher(backend, command, env, site, mounts, bool(setup.gpus))
+            )
+            grace_s = STOP_GRACE_S
+        outer_env = dict(os.environ) if is_contained(backend) else env
         process = GuardedProcess(
-            command, env, working_folder(cwd), engine.stop_grace_s, engine.fatal_pattern, fork_server=address
+            command, outer_env, working_folder(cwd), grace_s, engine.fatal_pattern, fork_server=address
         )
         yield Server(
             target=Target(f"http://127.0.0.1:{port}", _api_key(setup, env)),

@@ -6,6 +6,7 @@ from orchestrator.config.catalog import Catalog
 from orchestrator.config.compose import override
 from orchestrator.engines import engine_for
 from orchestrator.engines.builds import dotted, first_past_driver
+from orchestrator.engines.containers import is_contained
 from orchestrator.inputs.backends import backend_settings
 from orchestrator.records.config import BackendConfig, Config
 from orchestrator.records.plan import Plan, Setup
@@ -42,8 +43,10 @@ def versioned_backend(name: str, config: Config, catalog: Catalog) -> BackendCon
     if name not in (*catalog.files("backend"), *config.backends):
         return None
     backend = backend_settings(name, config, catalog)
-    installs = backend.packages and not (backend.python or backend.checkout)
-    return backend if installs or "{version}" in repr([backend.command, backend.env]) else None
+    installs = backend.packages and not (backend.python or backend.checkout or is_contained(backend))
+    return (
+        backend if installs or "{version}" in repr([backend.command, backend.env, backend.launcher]) else None
+    )
 
 
 def _newest(label: str, backend: BackendConfig, setup: Setup, plan: Plan) -> tuple[str, str | None]:
