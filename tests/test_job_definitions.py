@@ -15,6 +15,7 @@ JOBS = ROOT / "jobs"
 CLONE = "/opt/kv-orchestrator"
 SERVICE, TIMER = "systemd/kv-nightly.service", "systemd/kv-nightly.timer"
 SBATCH, WORKFLOW = "slurm/nightly.sbatch", "github-actions.yml"
+GATE = "github-pull-request.yml"
 PREPARE = "slurm/prepare-and-submit.sh"
 SAVE_S = 120  # what the command needs after SIGTERM
 SLURM_CONF = """\
@@ -88,7 +89,8 @@ def start_script(text):
 
 
 def workflow_script(text):
-    return yaml.safe_load(text)["jobs"]["nightly"]["steps"][-1]["run"]
+    (job,) = yaml.safe_load(text)["jobs"].values()
+    return job["steps"][-1]["run"]
 
 
 def docker_script(text):
@@ -100,6 +102,7 @@ SHELL_CODE = {
     SBATCH: ("bash", str),
     PREPARE: ("bash", str),
     WORKFLOW: ("bash", workflow_script),
+    GATE: ("bash", workflow_script),
     "kuberay/schedule.yaml": ("sh", start_script),
     "kuberay/Dockerfile": ("sh", docker_script),
 }
@@ -120,6 +123,8 @@ def shellcheck(name, text, folder):
         (sbatch, SBATCH, "--gpus-per-node", "--gpu-per-node"),
         (sbatch, SBATCH, "B:TERM@", "B:TREM@"),
         (actionlint, WORKFLOW, "cancel-in-progress", "cancel-in-process"),
+        (actionlint, GATE, "github.repository", "github.repo"),
+        (shellcheck, GATE, '"$GITHUB_STEP_SUMMARY"', "$GITHUB_STEP_SUMMARY"),
         (shellcheck, "crontab", '2>"$HOME/kv-nightly.log"', "2>$HOME/kv-nightly.log"),
         (shellcheck, SBATCH, "\nfi\n", "\n"),
         (shellcheck, PREPARE, '"${versions[@]}"', "${versions[@]}"),
@@ -145,6 +150,19 @@ def test_a_regression_keeps_its_exit_code_and_secrets_arrive_in_the_environment(
     assert result.returncode == 3
     assert result.stdout.startswith("made up|python -m orchestrator nightly +sweep=long_context ")
     assert result.stdout.count("made up") == 1
+
+
+@pytest.mark.parametrize("code", [0, 1, 3])
+def test_the_gate_compares_the_head_with_its_base_and_ends_as_the_sweep_did(code, tmp_path):
+    write_program(tmp_path / "git", 'if [ "$3" = merge-base ]; then echo aaa; else echo bbb; fi')
+    write_program(tmp_path / "with-env", f'echo "$*"; [ "$4" = compare ] || exit {code}')
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "HOME": str(tmp_path), "ENGINE": "vllm"}
+    env["GITHUB_STEP_SUMMARY"] = "summary.md"
+    result = run("bash", "-ec", workflow_script(read(GATE)), env=env, cwd=tmp_path)
+    assert result.returncode == code
+    assert "backend=[vllm@./engine:aaa,vllm@./engine:bbb]" in result.stdout
+    summary = (tmp_path / "summary.md").read_text()
+    assert "compare vllm@./engine:aaa vllm@./engine:bbb --format markdown" in summary
 
 
 @pytest.mark.parametrize("prepare_code", [0, 1])
@@ -202,6 +220,8 @@ def test_the_image_copies_only_what_the_clone_has():
         (SBATCH, r"--time=(\d+):", 3600),
         (WORKFLOW, r" (\d+)h ", 3600),
         (WORKFLOW, r"timeout-minutes: (\d+)", 60),
+        (GATE, r" (\d+)h ", 3600),
+        (GATE, r"timeout-minutes: (\d+)", 60),
         ("kuberay/rayjob.yaml", r"activeDeadlineSeconds: (\d+)", 1),
     ],
 )
