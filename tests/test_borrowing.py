@@ -32,18 +32,21 @@ def borrowing(project, names):
         install(folder, "fft", version, ["vendor/__init__.py", "vendor/fft.py"], "RECORD")
         install(folder, "named", version, ["listed/__init__.py"], "top_level.txt")
         install(folder, "bare", version, ["bare.py"], None)
-        backends[version] = fake_vllm(env={"PYTHONPATH": f"{folder}:{FAKE_VLLM_PATH}"})
+        install(folder, "edited", version, ["edited/__init__.py"], "RECORD")
+        (folder / "clone/edited").mkdir(parents=True)
+        (folder / "clone/edited/__init__.py").write_text(f"VERSION = 'clone{version}'")
+        backends[version] = fake_vllm(env={"PYTHONPATH": f"{folder}/clone:{folder}:{FAKE_VLLM_PATH}"})
     project.write_sweep({"mixed": backends[2] | {"borrowed": names, "lender": backends[1]}})
     return plan_for(["+sweep=mine"], Catalog(project.folder)).groups[0].setup
 
 
 def test_borrowed_packages_replace_their_own_files_and_no_others(project):
-    setup = borrowing(project, ["Blas_Lib", "named", "bare"])
-    code = "import vendor.blas as a, vendor.fft as b, listed as c, bare as d\n"
-    code += "print(a.VERSION, b.VERSION, c.VERSION, d.VERSION)"
+    setup = borrowing(project, ["Blas_Lib", "named", "bare", "edited"])
+    code = "import vendor.blas as a, vendor.fft as b, listed as c, bare as d, edited as e\n"
+    code += "print(a.VERSION, b.VERSION, c.VERSION, d.VERSION, e.VERSION)"
     with engine_runtime(setup, sys.executable, project.folder / "cache") as runtime:
         imported = subprocess.check_output([sys.executable, "-c", code], env=runtime.variables, text=True)
-    assert imported.split() == ["1", "2", "1", "1"]
+    assert imported.split() == ["1", "2", "1", "1", "clone1"]
     assert [runtime.packages[name] for name in ("blas-lib", "fft", "named", "bare")] == ["1", "2", "1", "1"]
 
 

@@ -20,13 +20,22 @@ def recorded_files(found: metadata.Distribution) -> dict[str, str]:
 def files_of(found: metadata.Distribution, name: str) -> dict[str, str]:
     recorded = recorded_files(found)
     is_editable = '"editable":true' in (found.read_text("direct_url.json") or "").replace(" ", "")
-    if recorded and not is_editable:
+    if recorded and not is_editable and not is_shadowed(name.replace("-", "_"), recorded):
         return recorded
     modules = (found.read_text("top_level.txt") or name.replace("-", "_")).split()
     code = {path: file for module in modules for path, file in module_files(module).items()}
     if not code:
         return {}
     return code | files_below(Path(found._path))  # type: ignore[attr-defined]
+
+
+def is_shadowed(module: str, recorded: dict[str, str]) -> bool:
+    """By a checkout that comes earlier on the path."""
+    installed = recorded.get(f"{module}/__init__.py")
+    spec = util.find_spec(module) if installed else None
+    return bool(
+        installed and spec and spec.origin and Path(spec.origin).resolve() != Path(installed).resolve()
+    )
 
 
 def module_files(module: str) -> dict[str, str]:
