@@ -14,6 +14,7 @@ from pathlib import Path
 from orchestrator.engines import engine_for
 from orchestrator.engines.base import Site
 from orchestrator.engines.command import fill
+from orchestrator.engines.containers import is_contained
 from orchestrator.load.target import Target
 from orchestrator.records.config import Config
 from orchestrator.records.failure import Cause, LaunchError
@@ -22,8 +23,10 @@ from orchestrator.worker.cache import built_once
 from orchestrator.worker.claims import take
 from orchestrator.worker.fork_servers import address_of
 from orchestrator.worker.gpus import visible_gpus
+from orchestrator.worker.launcher import STOP_GRACE_S, behind_launcher, model_mounts, plugin_mounts
 from orchestrator.worker.process import GuardedProcess
 from orchestrator.worker.provenance import describe_environment
+from orchestrator.worker.running_code import RunningCode, running_code
 from orchestrator.worker.runtime import engine_runtime, ensure_engine, working_folder
 from orchestrator.worker.weights import ensure_model
 
@@ -38,6 +41,7 @@ class Server:
     command: list[str] = field(default_factory=list)
     environment: dict[str, str] = field(default_factory=dict)  # as it is recorded
     packages: dict[str, str] = field(default_factory=dict)
+    code: RunningCode = field(default_factory=RunningCode)
     model_path: str = ""
     trace_dir: str | None = None
     port: int | None = None
@@ -82,9 +86,12 @@ def serve(launch: Launch, config: Config, cwd: str, fork_servers: str | None = N
     python, model_path = prepare(setup, config)
     with ExitStack() as stack:
         port = stack.enter_context(_reserved_port())
-        scratch_dir = stack.enter_context(tempfile.TemporaryDirectory())
+        # A container's root may leave files there.
+        scratch_dir = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         runtime = stack.enter_context(engine_runtime(setup, python, config.cache_path))
         packages, compiled = runtime.packages, runtime.compiled
+        code = running_code(backend, python, runtime.variables) if python else RunningCode()
+        code.refuse_edits()
         env = runtime.variables | engine.launch_environment(setup, scratch_dir)
         trace_dir = scratch_dir if launch.repeat == PROFILE_REPEAT else None
         env |= engine.profiler_environment(trace_dir) if trace_dir else {}
@@ -107,8 +114,17 @@ def serve(launch: Launch, config: Config, cwd: str, fork_servers: str | None = N
         if fork_servers:
             address = address_of(fork_servers, setup)
             env |= engine.import_environment(setup, python, env)
+        grace_s = engine.stop_grace_s
+        if backend.launcher:
+            mounts = model_mounts(model_path) | plugin_mounts(config.cache_path)
+            mounts |= {scratch_dir: "rw", str(compiled): "rw"}
+            command = stack.enter_context(
+                behind_launcher(backend, command, env, site, mounts, bool(setup.gpus))
+            )
+            grace_s = STOP_GRACE_S
+        outer_env = dict(os.environ) if is_contained(backend) else env
         process = GuardedProcess(
-            command, env, working_folder(cwd), engine.stop_grace_s, engine.fatal_pattern, fork_server=address
+            command, outer_env, working_folder(cwd), grace_s, engine.fatal_pattern, fork_server=address
         )
         yield Server(
             target=Target(f"http://127.0.0.1:{port}", _api_key(setup, env)),
@@ -117,6 +133,7 @@ def serve(launch: Launch, config: Config, cwd: str, fork_servers: str | None = N
             command=command,
             environment=describe_environment(env, setup),
             packages=packages,
+            code=code,
             model_path=model_path,
             trace_dir=trace_dir,
             port=port,
