@@ -161,9 +161,9 @@ def _unsettled(name: str, points: list[Point]) -> str:
         gaps.append(f"{gap} at {point.length:,} tokens" if point.length else gap)
     launches = min(side.launches or 1 for point in doubtful for side in (point.base, point.new))
     too_few = "one launch is" if launches == 1 else f"{launches} launches are"
-    is_sequential = (doubtful[0].new.interim_checks or 1) > 1
-    remedy = "`compare.budget_s` buys more" if is_sequential else "raise `launches`"
-    return f" {name} was {' and '.join(gaps)}, but {too_few} too few to be sure; {remedy}."
+    has_fixed_launches = (doubtful[0].new.interim_checks or 1) == 1
+    remedy = "; raise `launches`" if has_fixed_launches else ", and the sweep's budget allowed no more"
+    return f" {name} was {' and '.join(gaps)}, but {too_few} too few to be sure{remedy}."
 
 
 def _quality(curve: Curve, has_dropped: bool) -> str:

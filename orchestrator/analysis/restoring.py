@@ -1,5 +1,6 @@
 """Lists what can be put back in a backend that regressed, and puts it back."""
 
+import math
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -11,13 +12,13 @@ from msgspec.structs import replace
 from orchestrator.analysis.differences import likeliest_first
 from orchestrator.analysis.setups import ENGINE_SETTINGS, KERNELS
 from orchestrator.engines import engine_for
-from orchestrator.errors import UsageError
 from orchestrator.records.config import BackendConfig
 from orchestrator.records.result import CellResult
 from orchestrator.records.suspect import Suspect
 from orchestrator.records.sweep import SetupDescription
 
 KERNEL_ARG, PACKAGES = "attention_backend", "package"
+LEAST_LOSS_OF_CAPACITY = 0.01
 _PROGRAM = ""  # in place of a flag, for the words of a command that come before its first
 
 
@@ -34,7 +35,7 @@ def suspects_between(base: Side, new: Side) -> list[Suspect]:
     found = [*_arguments(base, new), *_flags(base, new), *_variables(base, new)]
     if engine_for(new.backend.kind).installable:
         named = {suspect.name for suspect in found}
-        chosen_by_engine = [*_attention_kernel(base, new), *_settings(base, new)]
+        chosen_by_engine = [*_attention_kernel(base, new), *_settings(base, new), *_capacity(base, new)]
         found += _packages(base, new)
         found += {suspect.name: suspect for suspect in chosen_by_engine if suspect.name not in named}.values()
     return found
@@ -158,10 +159,27 @@ def _settings(base: Side, new: Side) -> Iterator[Suspect]:
                 continue
             suspect = Suspect(kind="kernel" if is_kernel else "setting", name=name, base=before, new=after)
             value = _as_argument(before)
-            if _can_be_set(new.backend, name, value, is_kernel):
+            is_named_after_a_file = is_kernel and not name.endswith("_backend")
+            if engine_for(new.backend.kind).can_be_told(name, value) and not is_named_after_a_file:
                 yield replace(suspect, args={name: value})
             else:
                 yield replace(suspect, why_untried="no argument sets it")
+
+
+def _capacity(base: Side, new: Side) -> Iterator[Suspect]:
+    before, after = base.result.kv_capacity_tokens, new.result.kv_capacity_tokens
+    if not (before and after) or after > (1 - LEAST_LOSS_OF_CAPACITY) * before:
+        return
+    token_bytes = (base.result.kv_plain_gpu_bytes_per_token or 0) / (base.result.compression_rate or 1)
+    args = engine_for(new.backend.kind).capacity_args(before, math.ceil(before * token_bytes))
+    yield Suspect(
+        kind="capacity",
+        name="kv_capacity_tokens",
+        base=str(before),
+        new=str(after),
+        args=args,
+        why_untried=None if args and all(args.values()) else "no argument sets it",
+    )
 
 
 def _as_argument(setting: str) -> object:
@@ -170,16 +188,3 @@ def _as_argument(setting: str) -> object:
         return msgspec.json.decode(setting.lower() if setting in ("True", "False") else setting)
     except msgspec.DecodeError:
         return setting
-
-
-def _can_be_set(backend: BackendConfig, name: str, value: object, is_kernel: bool) -> bool:
-    engine = engine_for(backend.kind)
-    if is_kernel and not name.endswith("_backend"):  # it is named after the file that chose it
-        return False
-    if value is False and not getattr(engine, "negates_flags", False):
-        return False
-    try:
-        engine.check(replace(backend, args={name: value}), "")
-    except UsageError:  # it is ours to set
-        return False
-    return not str(value).startswith(("{", "<"))

@@ -124,6 +124,14 @@ class Engine:
         """The settings with that context length, unless they give one."""
         return backend
 
+    def capacity_args(self, tokens: int, size_bytes: int) -> dict[str, Any]:
+        """That give it a KV cache of so many tokens, which take so many bytes of each GPU."""
+        return {}
+
+    def can_be_told(self, name: str, value: object) -> bool:
+        """Whether an argument could give one of its settings this value."""
+        return False
+
     def packages(self, backend: BackendConfig) -> list[str]:
         return [package.replace("{version}", backend.version or "") for package in backend.packages]
 

@@ -118,6 +118,10 @@ class InstallableEngine(Engine):
     def with_context(self, backend: BackendConfig, context_tokens: int) -> BackendConfig:
         return replace(backend, args={self.context_args[0]: context_tokens, **backend.args})
 
+    def can_be_told(self, name: str, value: object) -> bool:
+        is_plain_value = not str(value).startswith(("{", "<"))
+        return name not in _OURS and is_plain_value and (value is not False or self.negates_flags)
+
     def import_environment(self, setup: Setup, python: str, env: Mapping[str, str]) -> dict[str, str]:
         # Or else asking PyTorch whether there is a GPU starts CUDA.
         return {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"} if setup.gpus else {}

@@ -121,6 +121,9 @@ class Sglang(InstallableEngine):
             "lower that, or raise args.mem_fraction_static"
         )
 
+    def capacity_args(self, tokens: int, size_bytes: int) -> dict[str, Any]:
+        return {"max_total_tokens": tokens}
+
     def packages(self, backend: BackendConfig) -> list[str]:
         packages = super().packages(backend)
         if () < release_of(backend.version or "") < (0, 5, 3):  # until then, the server was an extra

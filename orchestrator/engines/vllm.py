@@ -134,6 +134,9 @@ class Vllm(InstallableEngine):
         )
         return super().max_sequences(backend, gpu) or (256 if small else 1024)
 
+    def capacity_args(self, tokens: int, size_bytes: int) -> dict[str, Any]:
+        return {"kv_cache_memory_bytes": size_bytes}
+
     def added_files(self, setup: Setup) -> dict[str, str]:
         """A model's imports go in as a plugin, since vLLM loads those in every one of its processes."""
         if not setup.model.imports:

@@ -12,10 +12,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from orchestrator.engines import engine_for
+from orchestrator.engines.builds import COMMIT
 from orchestrator.errors import UsageError
 from orchestrator.inputs.checkouts import checkout_at, imported_checkout
 from orchestrator.inputs.git import GitError, git
 from orchestrator.records.config import BackendConfig, Revision
+from orchestrator.records.plan import Plan
 
 LISTING_S = 30
 
@@ -39,6 +41,15 @@ def pinned(by_label: Mapping[str, Pin]) -> Iterator[None]:
         yield
     finally:
         _pins.reset(token)
+
+
+def pins_of(plan: Plan) -> dict[str, Pin]:
+    pins = {}
+    for group in plan.groups:
+        backend = group.setup.backend
+        version = backend.version if COMMIT.fullmatch(backend.version or "") else None
+        pins[group.setup.backend_name] = Pin(version, backend.commit, backend.uncommitted_changes)
+    return pins
 
 
 def _pin_of(label: str) -> Pin:

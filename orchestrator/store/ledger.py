@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from orchestrator.errors import UsageError
 from orchestrator.plan.measured import Measured
 from orchestrator.plan.next_work import missing_repeats, next_work
+from orchestrator.records.config import Revision
 from orchestrator.records.failure import ENGINE_CAUSES, Cause
 from orchestrator.records.measurement import Identified, Measurement, Outcome
 from orchestrator.records.plan import PROFILE_REPEAT, Launch, Plan, Setup, device_request
@@ -175,6 +176,7 @@ def _what_measured(setup: Setup, identified: Identified) -> dict[str, str]:
     found = {
         f"the hardware for {devices}": facts.hardware,
         f"the version of {backend}": facts.backend_version,
+        f"the code of {backend}": facts.commit and str(Revision(facts.commit, facts.uncommitted_changes)),
         f"the weights of {model} on {backend}": facts.weights,
         f"the attention kernel of {model} on {backend} with {devices}": facts.attention_backend,
         **{f"{package} in {backend}": version for package, version in identified.packages.items()},

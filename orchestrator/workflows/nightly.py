@@ -11,6 +11,7 @@ from orchestrator.analysis.stopping import LEAST_LAUNCHES_FOR_ALARM
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.compose import narrowed_to, override
 from orchestrator.errors import EXIT_INCOMPLETE, EXIT_INTERRUPTED, EXIT_REGRESSION, Stopped, UsageError
+from orchestrator.inputs.revisions import Pin, pinned, pins_of
 from orchestrator.records.config import Config
 from orchestrator.records.result import CellResult
 from orchestrator.records.sweep import CONFIRM_PREFIX, Purpose, SetupDescription, SweepResults
@@ -47,6 +48,7 @@ class Night:
         self._began_s, self._policy = time.monotonic(), policy_for(config.compare)
         self._tracker = Tracker(store, create=True)
         self._plan = plan_for(self._overrides, catalog)
+        self._pins: dict[str, Pin] = {}
         self._paragraphs: list[str] = []
         self._codes: list[int] = []
 
@@ -164,7 +166,14 @@ class Night:
         regression = cheapest_regression(compared)
         if not (regression and regression.base and regression.new) or EXIT_INTERRUPTED in self._codes:
             return
-        steps = Steps("explain", self._overrides, self._catalog, began_s=self._began_s, setups=dict(setups))
+        steps = Steps(
+            "explain",
+            self._overrides,
+            self._catalog,
+            began_s=self._began_s,
+            setups=dict(setups),
+            pins=self._pins,
+        )
         try:
             self._refuse_if_out_of_time()
             explanation = explain(regression.base.backend, regression.new.backend, steps, [regression])
@@ -181,7 +190,9 @@ class Night:
 
     def _sweep(self, overrides: list[str], purpose: Purpose = "sweep") -> Ending:
         overrides = [*self._overrides, *overrides]
-        plan = plan_for(overrides, self._catalog, self._plan.hardware)
+        with pinned(self._pins):  # a branch may move between the sweep and its check
+            plan = plan_for(overrides, self._catalog, self._plan.hardware)
+        self._pins = pins_of(plan) | self._pins
         refuse_unrunnable(plan)
         return run_sweep(plan, overrides, self._catalog, self._began_s, purpose)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
+from msgspec.structs import replace
 
 from orchestrator.analysis.judge import compare
 from orchestrator.analysis.pairing import pair_up
@@ -13,8 +14,9 @@ from orchestrator.analysis.policy import QUALITY, policy_for
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.compose import compose, narrowed_to, override
 from orchestrator.errors import UsageError
-from orchestrator.inputs.backends import backend_settings
+from orchestrator.inputs.revisions import Pin, pinned, pins_of
 from orchestrator.records.config import Config
+from orchestrator.records.plan import Plan
 from orchestrator.records.result import MAX_RATE, RULES, CellResult
 from orchestrator.records.sweep import Purpose, SetupDescription, SweepResults
 from orchestrator.records.verdict import STATUS, Compared, Judgement
@@ -35,6 +37,7 @@ class Steps:
     on_step: Callable[[Ending], object] = lambda _: None
     began_s: float | None = None  # if the steps share one time budget
     setups: dict[str, SetupDescription] = field(default_factory=dict)  # of all steps so far
+    pins: dict[str, Pin] = field(default_factory=dict)  # by label
 
     def compare(self, labels: Sequence[str], narrowed: Sequence[str] = ()) -> list[Compared]:
         """Each further backend against the first."""
@@ -53,12 +56,20 @@ class Steps:
             override("compare.base", labels[0]),
         ]
         overrides += ["compare.question=regressions", "compare.compression=false", *narrowed]
-        config = compose(overrides, self.catalog)
-        name = self._name_of_step(config, labels)
-        stored = None if self.fresh else _earlier_results(name, config)
-        stored = stored or self._run([*overrides, f"name={name}"], labels)
+        plan = self.plan(overrides)
+        name = f"{self.purpose}-{_digest(plan)}"
+        stored = None if self.fresh else _earlier_results(name, plan.config)
+        named = replace(plan, config=replace(plan.config, name=name))
+        stored = stored or self._run(named, [*overrides, f"name={name}"], labels)
         self.setups |= stored.setups
-        return config, stored.cells
+        return plan.config, stored.cells
+
+    def plan(self, overrides: list[str]) -> Plan:
+        """A branch or a checkout stays what it was at the first step."""
+        with pinned(self.pins):
+            plan = plan_for(overrides, self.catalog)
+        self.pins = pins_of(plan) | self.pins
+        return plan
 
     def narrowed(self, pair: Compared, symptom: Judgement, share_to_tell: float) -> list[str]:
         """Overrides that leave one cell, and stop once a backend is told from that share of the loss."""
@@ -75,14 +86,7 @@ class Steps:
             overrides.append(f"compare.metrics=[{QUALITY}]")
         return overrides
 
-    def _name_of_step(self, config: Config, labels: Sequence[str]) -> str:
-        """After its settings, so that the same command finds it again."""
-        backends = [backend_settings(label.partition("@")[0], config, self.catalog) for label in labels]
-        text = json.dumps(msgspec.to_builtins(as_journaled([config, backends])), sort_keys=True)
-        return f"{self.purpose}-{hashlib.sha256(text.encode()).hexdigest()[:12]}"
-
-    def _run(self, overrides: list[str], labels: Sequence[str]) -> SweepResults:
-        plan = plan_for(overrides, self.catalog)
+    def _run(self, plan: Plan, overrides: list[str], labels: Sequence[str]) -> SweepResults:
         refuse_unrunnable(plan)
         ending = run_sweep(plan, overrides, self.catalog, self.began_s, self.purpose)
         self.on_step(ending)
@@ -103,6 +107,12 @@ def has_size(symptom: Judgement) -> bool:
 
 def cheapest_regression(compared: Sequence[Compared]) -> Compared | None:
     return min((pair for pair in compared if pair.regressed), key=_round_s, default=None)
+
+
+def _digest(plan: Plan) -> str:
+    """Of a step's settings and its engines' code, so that the same command finds it again."""
+    settings = as_journaled([plan.config, [group.setup.backend for group in plan.groups]])
+    return hashlib.sha256(json.dumps(msgspec.to_builtins(settings), sort_keys=True).encode()).hexdigest()[:12]
 
 
 def _round_s(pair: Compared) -> float:

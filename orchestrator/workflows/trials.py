@@ -7,12 +7,12 @@ from typing import Any
 import msgspec
 
 from orchestrator.analysis.restoring import restored
-from orchestrator.config.compose import compose, override
+from orchestrator.config.compose import override
 from orchestrator.inputs.backends import backend_settings
+from orchestrator.inputs.revisions import Pin
 from orchestrator.records.config import BackendConfig
 from orchestrator.records.suspect import Suspect
 from orchestrator.records.verdict import Compared, Judgement
-from orchestrator.workflows.planning import plan_for
 from orchestrator.workflows.steps import Steps
 
 Restored = Sequence[Suspect] | None  # none of them is the new backend itself; None is the base
@@ -23,8 +23,8 @@ class Trials:
         self._base, self._new, self._steps, self._regression = base, new, steps, regression
         self.symptom = regression.regressed[0]
         both = [*steps.overrides, override("grid.backend", [base, new]), "compare.base=auto"]
-        plan = plan_for(both, steps.catalog)
-        self.config = compose(both, steps.catalog)
+        plan = steps.plan(both)
+        self.config = plan.config
         resolved = {cell.setup.backend_name: cell.setup.backend for cell in plan.cells}
         self.base_backend, self.new_backend = resolved[base], resolved[new]
         # A trial's label keeps the version, so its settings are those from before that was resolved.
@@ -85,6 +85,7 @@ class Trials:
             name = f"restored-{hashlib.sha256(msgspec.json.encode(settings, order='sorted')).hexdigest()[:6]}"
             _, at, version = self._new.partition("@")
             labels.append(name + at + version)
+            self._steps.pins[labels[-1]] = self._steps.pins.get(self._new, Pin())
             overrides.append(override(f"backends.{name}", settings))
         return labels, overrides
 
