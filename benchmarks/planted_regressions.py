@@ -1,6 +1,6 @@
 """Verdicts and `explain` on real SGLang on a CPU, where the truth is planted.
 
-    python benchmarks/planted_regressions.py FOLDER verdicts [SWEEPS]
+    python benchmarks/planted_regressions.py FOLDER unchanged | slower [SWEEPS]
     python benchmarks/planted_regressions.py FOLDER dependency | default | code
 
 `explain` needs some older packages, which `FOLDER packages` fetches first.
@@ -29,7 +29,7 @@ HARMLESS = {
     "args": {"decode_log_interval": 80, "watchdog_timeout": 600, "log_level_http": "warning"},
     "env": {"TOKENIZERS_PARALLELISM": "false", "SGLANG_REQ_WAITING_TIMEOUT": "600"},
 }
-VERDICT_LOSS, EXPLAINED_LOSS = 0.10, 0.25
+VERDICT_LOSSES, EXPLAINED_LOSS = {"unchanged": 0, "slower": 0.10}, 0.40
 SWEEP = {
     "name": "planted",
     "grid": {"model": ["qwen2.5-3b-mini"], "input_len": [32]},
@@ -74,27 +74,19 @@ def orchestrator(folder: Path, old: dict, new: dict, *arguments: str) -> tuple[i
     return done.returncode, done.stdout, time.monotonic() - began_s
 
 
-def verdicts(folder: Path, sweeps: int) -> None:
+def verdicts(folder: Path, loss: float, sweeps: int) -> None:
     """Each sweep has a folder of its own, and so learns nothing from the others."""
     old = backend(folder / "old")
-    print(
-        "| Planted loss | Exit code | Seconds | Launches a side | Output tokens/s | Alarms |\n"
-        + "|---" * 6
-        + "|"
-    )
+    new = backend(folder / "new", loss) if loss else old
+    print("| Exit code | Seconds | Launches a side | Output tokens/s | Alarms |\n" + "|---" * 5 + "|")
     for number in range(sweeps):
-        for loss in (VERDICT_LOSS, 0):
-            new = backend(folder / "new", loss) if loss else old
-            here = folder / f"{number}-{loss}"
-            code, _, taken_s = orchestrator(here, old, new, "backend=[old,new]")
-            rows = json.loads(orchestrator(here, old, new, "compare", "old", "new", "--format", "json")[1])
-            speed = next(row for row in rows if row["metric"] == "output_throughput")
-            change = "{change_pct:+.1f}% ({low_pct:+.1f}% to {high_pct:+.1f}%)".format(**speed)
-            alarms = ", ".join(row["metric"] for row in rows if row["verdict"] in ("regressed", "improved"))
-            print(
-                f"| {loss:.0%} | {code} | {taken_s:.0f} | {speed['new_launches']} | {change} | {alarms} |",
-                flush=True,
-            )
+        here = folder / str(number)
+        code, _, taken_s = orchestrator(here, old, new, "backend=[old,new]")
+        rows = json.loads(orchestrator(here, old, new, "compare", "old", "new", "--format", "json")[1])
+        speed = next(row for row in rows if row["metric"] == "output_throughput")
+        change = "{change_pct:+.1f}% ({low_pct:+.1f}% to {high_pct:+.1f}%)".format(**speed)
+        alarms = ", ".join(row["metric"] for row in rows if row["verdict"] in ("regressed", "improved"))
+        print(f"| {code} | {taken_s:.0f} | {speed['new_launches']} | {change} | {alarms} |", flush=True)
 
 
 def explain(folder: Path, cause: str) -> None:
@@ -116,7 +108,7 @@ if __name__ == "__main__":
     if task == "packages":
         install = [find_uv_bin(), "pip", "install", "--python", sys.executable, "--no-deps", "--target"]
         subprocess.run([*install, root / "packages", *OLDER_PACKAGES], check=True)
-    elif task == "verdicts":
-        verdicts(root, int(rest[0]) if rest else 10)
+    elif task in VERDICT_LOSSES:
+        verdicts(root / task, VERDICT_LOSSES[task], int(rest[0]) if rest else 10)
     else:
         explain(root, task)

@@ -82,7 +82,7 @@ class Project:
             "backends": backends,
             "dummy_weights": True,
             "rounds": 2,
-            "compare": {"base": None},
+            "compare": {"base": None, "compression": False},
             **settings,
         }
         (self.folder / "sweep").mkdir(exist_ok=True)

@@ -31,7 +31,7 @@ def test_rounds_alternate_and_equally_often(project):
     )
     project.run()
     assert [len(list(run)) for _, run in groupby(turns(project))][:5] == [1, 2, 2, 2, 2]  # A B B A A
-    assert {(row["alternation"], row["rounds"]) for row in project.export()} == {("rounds", 16)}
+    assert {(row["alternation"], row["rounds"]) for row in project.export()} == {("rounds", 32)}
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,7 @@ def test_mla_holds_more_tokens_for_the_7b_model_but_its_kernel_is_slower():
     assert "Triton MLA" in mla.finding_details["kernel_changed"]
     (answer,) = conclusions(rows)
     assert "0.64x at 16,384" in answer
-    assert "not shown to pay" in answer
+    assert "It does not pay" in answer
 
 
 def test_online_the_baseline_only_repeats_the_offered_load_and_mla_falls_behind():
@@ -126,7 +126,7 @@ def test_speed_comes_with_its_accuracy():
         "+sweep=engine_variants", "model=deepseek-v2-lite", "grid.input_len=3000", "dummy_weights=false"
     )
     figures = [
-        {"tokens_per_s": [s], "eval_scores": {"gsm8k": Score(a, 0.048)}}
+        {"tokens_per_s": [s] * 3, "eval_scores": {"gsm8k": Score(a, 0.048)}}
         for s, a in ((3318.92, 0.66), (3841.07, 0.65))
     ]
     (answer,) = conclusions(analysed(cells, *figures))
@@ -204,7 +204,8 @@ def test_on_an_h200_fp8_pays_once_the_batch_stops_fitting():
     )
     assert [row.findings for row in rows] == [[], ["kv_bound"], ["not_kv_bound"], []]
     assert "1.03x at 1,024, 1.35x at 8,192" in conclusions(rows)[0]
-    assert "It pays from 8,192 input tokens." in conclusions(rows)[0]
+    assert "35% faster at 8,192 tokens, but one launch is too few" in conclusions(rows)[0]
+    assert "It pays from 8,192" in conclusions(rows, "compare.noise_pct.output_throughput=1.3")[0]
 
 
 def test_a_lagging_client_is_a_finding():
@@ -217,7 +218,7 @@ def test_a_lagging_client_is_a_finding():
 
 def test_a_hair_of_difference_is_no_crossing_and_a_missing_base_is_not_replaced():
     cells = cells_of("model=qwen2.5-7b", "backend=vllm,sglang,sglang@1", "grid.input_len=1024,8192")
-    rows = analysed(cells, *({"tokens_per_s": [speed]} for speed in (1000, 1000, 1004, 800, 500, 500)))
+    rows = analysed(cells, *({"tokens_per_s": [speed] * 3} for speed in (1000, 1000, 1004, 800, 500, 500)))
     assert "Where they clearly differ, vllm is faster" in conclusions(rows)[-1]
     assert "Neither is shown" in conclusions(rows, "compare.noise_pct.output_throughput=10")[-1]
     rows[1] = replace(rows[1], status="skipped")

@@ -179,7 +179,7 @@ def test_an_endpoint_that_refuses_our_key_has_not_regressed_and_resume_tries_aga
         project.env["DOOR"] = "has-expired"
         project.run(code=1)
         assert "1 inconclusive" in quick_cli("compare", "previous", "latest", code=1).out
-        quick_cli("history")
+        quick_cli("history", code=1)
         project.env["DOOR"] = "sesame-street"
         project.cli("resume", "latest")
     assert [row["status"] for row in project.export()] == ["ok"]

@@ -112,7 +112,15 @@ def test_variants_in_subfolders_are_backends_of_their_own_and_their_crossing_is_
                 model_id=name,
             )
     put_empty_database(tmp_path / "elsewhere")
-    quick_cli("import", "both/0.8", "both/0.9", "--model", "r1", "output_dir=elsewhere")
+    quick_cli(
+        "import",
+        "both/0.8",
+        "both/0.9",
+        "--model",
+        "r1",
+        "output_dir=elsewhere",
+        "compare.noise_pct.output_throughput=1.3",
+    )
     said = quick_cli("export", "latest", "output_dir=elsewhere").out
     assert "0.8 leads up to about 3,500 input tokens, then 0.9. Quality not measured" in said
     assert "both be the backend x" in quick_cli("import", "both/0.8", "both/0.9", "--backend=x", code=2).err
@@ -155,7 +163,9 @@ def test_failed_requests_and_other_workloads_never_give_a_regression(quick_cli, 
     for name, content in files.items():
         (tmp_path / f"{name}.json").write_text(json.dumps(content | {"model_id": "[a](b) | <i> @all"}))
     assert "regressed" not in quick_cli("compare", "base.json", "failing.json", code=1).out
-    assert "other workload: rate None against 2.0" in quick_cli("compare", "base.json", "paced.json").out
+    assert (
+        "other workload: rate None against 2.0" in quick_cli("compare", "base.json", "paced.json", code=1).out
+    )
     markdown = quick_cli("compare", "base.json", "slow.json", "--format", "markdown", code=3).out
     assert (
         "| \\[a\\](b) \\| \\<i> @\u200ball base -> slow in=1024 | output_throughput (tokens/s) | "
@@ -192,7 +202,7 @@ def test_offline_runs_of_different_lengths_are_not_one_workload(quick_cli, tmp_p
         (tmp_path / name).write_text(
             json.dumps({"requests_per_second": requests_per_s, "tokens_per_second": 10_000})
         )
-    assert "request_len 1000 against 5000" in quick_cli("compare", "short.json", "long.json").out
+    assert "request_len 1000 against 5000" in quick_cli("compare", "short.json", "long.json", code=1).out
     assert len(read_results(tmp_path)[0]) == 2
 
 

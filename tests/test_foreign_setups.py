@@ -230,7 +230,7 @@ def test_compare_matches_setups_by_name_and_lengths_one_to_one(quick_cli, tmp_pa
 def test_compare_gives_no_verdict_across_loads(quick_cli, tmp_path, other, reason):
     load = {"input_len": 4096, "request_rate": 5, "burstiness": 1.0}
     write(tmp_path, {"a.json": run(1000, **load), "b.json": run(200, **load | other)})
-    assert reason in " ".join(quick_cli("compare", "a.json", "b.json").out.split())
+    assert reason in " ".join(quick_cli("compare", "a.json", "b.json", code=1).out.split())
 
 
 @pytest.mark.parametrize(

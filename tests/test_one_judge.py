@@ -76,14 +76,14 @@ def test_the_answer_compares_with_the_base_that_the_sweep_names():
 
 def test_two_backends_out_of_several_get_the_verdict_that_their_sweep_gave(store, quick_cli, tmp_path):
     cells = cells_of("model=qwen2.5-7b", f"backend={[f'vllm@{n}' for n in range(9)]}")
-    results = [measured(cell, [870 if cell.index == 1 else 1000]) for cell in cells]
+    results = [measured(cell, [700 if cell.index == 1 else 1000]) for cell in cells]
     assert throughput_verdict(*results[:2]) == "regressed"  # alone, there are fewer chances of a false alarm
     store("1", "many", concluded(results))
-    found = json.loads(quick_cli("compare", "vllm@0", "vllm@1", "--format", "json").out)
+    found = json.loads(quick_cli("compare", "vllm@0", "vllm@1", "--format", "json", code=1).out)
     assert one(found, metric="output_throughput")["verdict"] == "inconclusive"
     found = json.loads(quick_cli("compare", "vllm@1", "vllm@0", "--format", "json").out)
     assert one(found, metric="output_throughput")["verdict"] == "inconclusive"
-    assert "vllm@1 was 13% slower" in " ".join(Results(tmp_path / "runs").answer())
+    assert "vllm@1 was 30% slower" in " ".join(Results(tmp_path / "runs").answer())
 
 
 def test_another_kv_budget_is_another_cell_everywhere():
@@ -175,10 +175,10 @@ def test_a_search_that_meets_no_limit_is_never_the_faster_one():
 
 
 def test_a_sweeps_own_thresholds_hold_for_every_verb_unless_others_are_typed(store, quick_cli):
-    for number, speed in enumerate((1000, 850)):
+    for number, speed in enumerate((1000, 600)):
         stored = concluded(
             [measured(OLD, [speed] * 3)],
-            "compare.thresholds_pct.output_throughput=20",
+            "compare.thresholds_pct.output_throughput=50",
             "compare.metrics=[output_throughput]",
         )
         store(str(number), "night", stored, started_ms=10**12 + number)

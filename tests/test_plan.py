@@ -192,7 +192,8 @@ def test_plan_starts_nothing_and_imports_nothing_slow(tmp_path):
         "print({'ray', 'mlflow', 'torch', 'pyarrow', 'scipy', 'huggingface_hub'} & set(sys.modules))"
     )
     output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
-    assert output.endswith("6 cells (0 skipped) in 2 launches\nset()\n")
+    assert "6 cells (0 skipped) in 4 to 60 launches" in output
+    assert output.endswith("\nset()\n")
     assert not list(tmp_path.iterdir())
 
 

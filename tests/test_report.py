@@ -36,13 +36,13 @@ class Page(HTMLParser):
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
-    """Four nights, the last 20% slower. fp8 pays at 8,192 tokens, where 16 bits preempt."""
+    """Four nights, the last 40% slower. fp8 pays at 8,192 tokens, where 16 bits preempt."""
     folder = tmp_path_factory.mktemp("runs")
     shutil.copy(Project.empty_database, folder / "mlflow.db")
     tracker = Tracker(store_in(folder), create=True)
     cells = cells_of("model=qwen2.5-7b", "backend=vllm", "compression=1,2", "grid.input_len=1024,8192,99999")
     speeds = {("none", 1024): 4000, ("fp8", 1024): 4000, ("none", 8192): 1000, ("fp8", 8192): 1500}
-    for night, factor in enumerate((1, 1, 1, 0.8)):
+    for night, factor in enumerate((1, 1, 1, 0.6)):
         rows = [planned_result(cell) for cell in cells]
         for cell in cells:
             speed = speeds.get((cell.method_name, cell.workload.input_len))
@@ -65,11 +65,11 @@ def test_the_report_leads_with_the_verdict_and_keeps_names_as_text(runs, quick_c
     assert ("script" not in page.tags, page.text.count(HOSTILE) > 10) == (True, True)
     said = [
         "4 of 6 cells were measured (2 skipped)",
-        "output_throughput (tokens/s) -20.0%",
+        "mean_tpot_ms +",
         "It pays from 8,192",
     ]
     assert all(page.text.index(words) < page.text.index("What changed") for words in said)
-    assert all(words in page.text for words in ("1.50x", "step -20%", "kv_bound", "skipped: qwen2.5-7b"))
+    assert all(words in page.text for words in ("1.50x", "step -40%", "kv_bound", "skipped: qwen2.5-7b"))
 
 
 def test_a_chart_with_nothing_to_show_is_left_out(runs):
@@ -93,7 +93,7 @@ def test_cost_is_the_price_over_the_tokens_of_an_hour(runs):
 def test_a_selection_keeps_its_verdicts_and_says_that_it_is_one(runs, quick_cli, tmp_path):
     quick_cli("report", "-o", "r.html", "--where", "input_len=1024", f"output_dir={runs}")
     text = Page((tmp_path / "r.html").read_text()).text
-    assert ("2 of 2 selected cells" in text, "output_throughput (tokens/s) -20.0%" in text) == (True, True)
+    assert ("2 of 2 selected cells" in text, "mean_tpot_ms +" in text) == (True, True)
     assert "in=8192" not in text
 
 
@@ -109,7 +109,7 @@ def test_the_frames_agree_with_the_verbs(runs):
     assert list(results.sweeps().id) == ["night3", "night2", "night1", "night0"]
     assert results.cells().output_throughput.isna().tolist() == [False, False, True] * 2
     compared = results.compare().query("metric == 'output_throughput'")
-    assert (set(compared.verdict), set(compared.change_pct.round(3))) == ({"regressed"}, {-20})
+    assert (set(compared.verdict), set(compared.change_pct.round(3))) == ({"regressed"}, {-40})
     assert set(results.history().dropna(subset="change").sweep) == {"night3"}
     with pytest.raises(UsageError, match="did you mean"):
         results.cells("nigth3")

@@ -44,7 +44,7 @@ def test_a_sweep_keeps_to_its_gpu_type_avoids_a_busy_card_and_leaves_one_that_ge
 
 def test_a_wide_launch_that_waits_for_a_busy_card_leaves_the_free_one_to_others(project):
     give_gpus(project, a=l4(1), b=l4())
-    project.write_sweep({"wide": fake_command(gpus=2), "narrow": fake_command()}, timeouts={"wait_s": 8})
+    project.write_sweep({"wide": fake_command(gpus=2), "narrow": fake_command()}, timeouts={"wait_s": 15})
     said = project.run("ray.gpus=2", code=1).stderr
     assert ("process 1 computes on it" in said, "within timeouts.wait_s" in said) == (True, True)
     assert [row["status"] for row in project.export()] == ["planned", "ok"]

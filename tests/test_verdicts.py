@@ -12,18 +12,20 @@ from msgspec.structs import replace
 from orchestrator.analysis.bisection import bounds, next_position
 from orchestrator.analysis.change_points import change_points
 from orchestrator.analysis.differences import what_differed
+from orchestrator.analysis.earlier_noise import with_earlier_noise
 from orchestrator.analysis.history import histories
 from orchestrator.analysis.judge import compare
 from orchestrator.analysis.pairing import pair_up
+from orchestrator.analysis.planned import planned_result
 from orchestrator.analysis.policy import policy_for
 from orchestrator.analysis.setups import describe_setup
-from orchestrator.analysis.statistics import decide, estimate_from_launches
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.compose import compose
 from orchestrator.records.failure import Cause
 from orchestrator.records.measurement import GpuDescription, Provenance
 from orchestrator.records.result import RULES, Score
 from orchestrator.worker.profile import _Span, kernel_shares
+from orchestrator.workflows.exit_codes import exit_for_comparison, exit_for_history
 
 THROUGHPUT = RULES["output_throughput"]
 POLICY = policy_for(compose([], Catalog()).compare)
@@ -37,8 +39,24 @@ IDENTICAL = [
 ]
 
 
-def change(base, new, metric="output_throughput", tests=1):
-    return decide(estimate_from_launches(metric, base, new, RULES[metric]), RULES[metric], tests)
+CELLS = cells_of(*QWEN, "grid.input_len=1,2,3,4,5,6")
+
+
+def launched(values, cell=0, metric="output_throughput", **fields):
+    fields = {
+        "status": "ok",
+        "hardware": "GPU",
+        "setup_id": "same",
+        "per_launch": {metric: list(values)},
+    } | fields
+    return replace(planned_result(CELLS[cell]), **fields)
+
+
+def change(base, new, metric="output_throughput", sweeps=("1", "2")):
+    sides = [
+        launched(values, 0, metric, sweep_id=sweep) for values, sweep in zip((base, new), sweeps, strict=True)
+    ]
+    return compare([tuple(sides)], POLICY)[0].judgements[0]
 
 
 def verdicts(base, new):
@@ -49,18 +67,17 @@ def verdicts(base, new):
     ]
 
 
-def test_no_two_identical_launches_raise_an_alarm(quick_cli, tmp_path):
-    for number, figures in enumerate(IDENTICAL):
-        saved = dict(zip(("output_throughput", "mean_ttft_ms", "mean_tpot_ms"), figures, strict=True))
-        (tmp_path / f"{number}.json").write_text(json.dumps(saved))
-    for base, new in permutations(range(4), 2):
-        found = json.loads(quick_cli("compare", f"{base}.json", f"{new}.json", "--format", "json").out)
-        assert [record["verdict"] in ("unchanged", "inconclusive") for record in found] == [True] * 3
+def test_no_two_identical_launches_raise_an_alarm():
+    for base, new in permutations(IDENTICAL, 2):
+        for metric, before, after in zip(
+            ("output_throughput", "mean_ttft_ms", "mean_tpot_ms"), base, new, strict=True
+        ):
+            assert not change([before], [after], metric).is_change
 
 
 def test_one_launch_with_noisy_rounds_settles_nothing():
     plain, fp8 = cells_of(*QWEN, "compression=1,2")
-    for rounds, verdict in (((820, 824, 828), "improved"), ((759, 718, 885, 886, 871), "inconclusive")):
+    for rounds, verdict in (((600, 604, 608), "improved"), ((350, 900, 450, 950, 700), "inconclusive")):
         base, new = measured(plain, [rounds]), measured(fp8, [(910, 912)])
         assert ("It pays" in conclusions([base, new])[0]) == (verdict == "improved")
         assert verdicts([base], [measured(plain, [(910, 912)])])[0][:2] == ("output_throughput", verdict)
@@ -86,7 +103,10 @@ def test_vllm_0_8_5_regressed_by_eight_percent(quick_cli, tmp_path):
     [
         ([100], [100], "inconclusive"),  # one launch has no spread, but noise is never zero
         ([100] * 3, [100] * 3, "unchanged"),
-        ([100], [70], "regressed"),
+        ([100], [85], "inconclusive"),  # 5% is assumed
+        ([100], [60], "regressed"),
+        ([100, 100], [85, 85], "regressed"),
+        ([70, 130], [50, 90], "inconclusive"),  # the data show more than is assumed
         ([100] * 30, [98] * 30, "unchanged"),  # certain, but within the threshold
         ([100] * 3, [94] * 3, "regressed"),
         ([90, 100, 110], [84, 94, 104], "inconclusive"),
@@ -97,23 +117,102 @@ def test_a_verdict_needs_both_certainty_and_size(base, new, verdict):
     assert change(base, new).verdict == verdict
 
 
-def test_a_larger_grid_needs_more_evidence_and_noise_is_per_metric():
-    assert [change([100] * 2, [94] * 2, tests=tests).verdict for tests in (1, 1000)] == [
-        "regressed",
-        "inconclusive",
-    ]
-    assert [change([100] * 3, [108] * 3, m).verdict for m in ("mean_tpot_ms", "mean_ttft_ms")] == [
-        "regressed",
-        "inconclusive",
-    ]
+def test_launches_of_one_sweep_are_pairs_and_those_of_two_are_not():
+    base = [100, 130, 80, 115, 70]
+    new = [0.9 * value * wobble for value, wobble in zip(base, (1, 1.01, 0.99, 1, 1.01), strict=True)]
+    assert [change(base, new, sweeps=("1", sweep)).verdict for sweep in "12"] == ["regressed", "inconclusive"]
+
+
+def test_cells_that_share_a_launch_show_what_one_alone_cannot():
+    shared = {"base": [100, 102, 98, 101, 99], "new": [101, 98, 102, 99, 100]}
+    random = np.random.default_rng(0)
+
+    def pair(cell, factor):
+        sides = [np.array(shared[side]) * random.normal(1, 0.002, 5) for side in shared]
+        return launched(sides[0], cell, sweep_id="1"), launched(sides[1] * factor, cell, sweep_id="2")
+
+    pairs = [pair(cell, 0.966 if cell == 0 else 1) for cell in range(6)]
+    found = [one.judgements[0].verdict for one in compare(pairs, POLICY)]
+    assert found == ["regressed"] + ["unchanged"] * 5
+    apart = [tuple(replace(side, model=str(number)) for side in both) for number, both in enumerate(pairs)]
+    assert compare(apart, POLICY)[0].judgements[0].verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("earlier", "fields", "verdict"),
+    [
+        ([[100, 101, 99, 100]] * 3, {}, "regressed"),
+        ([[100, 101, 99, 100]] * 3, {"hardware": "another"}, "inconclusive"),
+        ([[100] * 4, [90] * 4, [108] * 4], {}, "inconclusive"),  # the days differ, however steady each is
+    ],
+)
+def test_earlier_sweeps_on_that_hardware_settle_what_one_launch_cannot(earlier, fields, verdict):
+    (known,) = with_earlier_noise(
+        [planned_result(CELLS[0])], [launched(values, **fields) for values in earlier]
+    )
+    pair = launched([100], sweep_id="1"), launched([92], sweep_id="2", earlier_noise=known.earlier_noise)
+    assert compare([pair], POLICY)[0].judgements[0].verdict == verdict
 
 
 def test_the_simulation_meets_its_targets_in_a_short_run():
     script = (
-        "import json, verdict_calibration as v; print(json.dumps(v.calibrate(40, 'normal', 'regressions')))"
+        "import json; from verdict_calibration import *; print(json.dumps(["
+        "false_alarms(30, ab_sweep, LARGE, Machine(0.05), 5), false_alarms(30, stored, LARGE, Machine(0.05), 1),"
+        "caught(20, ab_sweep, LARGE, Machine(0.013), 5)]))"
     )
-    found = json.loads(subprocess.check_output([sys.executable, "-c", script], cwd=ROOT / "benchmarks"))
-    assert (found["alarms"], found["caught"] >= 0.95, found["launches"] <= 5) == (0, True, True)
+    *alarms, caught = json.loads(
+        subprocess.check_output([sys.executable, "-c", script], cwd=ROOT / "benchmarks")
+    )
+    assert (alarms, caught >= 0.9) == ([0, 0], True)
+
+
+@pytest.mark.parametrize(
+    ("new", "code"),
+    [
+        (launched([99]), 0),
+        (launched([85]), 1),
+        (launched([40]), 3),
+        (launched([100], hardware="another"), 1),
+        (launched([100], status="planned", per_launch={}), 1),
+    ],
+)
+def test_a_comparison_that_cannot_tell_is_not_fine(new, code):
+    assert exit_for_comparison(compare([(launched([100]), new)], POLICY)).code == code
+
+
+@pytest.mark.parametrize(
+    ("values", "code"),
+    [
+        ([100], 1),
+        ([100, 101], 0),
+        ([100, 118, 86], 1),
+        ([100, 101, 100, 50], 3),
+        ([100] * 6 + [70] + [100] * 6, 0),
+    ],
+)
+def test_history_takes_noise_and_a_lone_outlier_for_no_step(values, code):
+    history = histories([(sweep_record(n), [launched([value])]) for n, value in enumerate(values)], POLICY)
+    assert (exit_for_history(history).code, bool(history[0].changes)) == (code, code == 3)
+
+
+def test_a_gain_is_never_told_without_its_catch():
+    cells = cells_of(*QWEN, "compression=1,2", "grid.input_len=256,2048")
+    crashed = {"status": "failed", "cause": Cause.ENGINE_EXITED, "reason": "out of memory"}
+    rows = [measured(cell, [1000] * 3) for cell in cells[:2]]
+    rows += [measured(cells[2], [1500] * 3), measured(cells[3], **crashed)]
+    assert "It pays from 256 input tokens, but it failed at 2,048 tokens." in conclusions(rows)[0]
+
+
+def test_long_values_show_the_words_that_differ_and_a_gain_can_be_what_moved_most():
+    words = " ".join(f"--flag-{number} {number}" for number in range(40))
+    setups = {
+        name: {"argument": {"command": f"{words} --batch {size}"}} for name, size in (("a", 8), ("b", 64))
+    }
+    base = launched([1], setup_id="a", mean_ttft_ms=62, mean_e2el_ms=139)
+    new = launched([1], setup_id="b", mean_ttft_ms=8, mean_e2el_ms=99)
+    command, phases = what_differed(base, new, setups)
+    assert command == "argument: command ... --batch 8 -> ... --batch 64"
+    assert phases.startswith("prefill or queueing moved most")
 
 
 @pytest.mark.parametrize(
@@ -219,7 +318,7 @@ def test_an_accepted_change_is_the_new_baseline():
     def throughput_history(accepted):
         sweeps = [sweep_record(n, accepted=1.0 if n == accepted else None) for n in range(10)]
         return histories(
-            [(s, [measured(cell, [100 if n < 5 else 80])]) for n, s in enumerate(sweeps)], POLICY
+            [(s, [measured(cell, [100 if n < 5 else 60])]) for n, s in enumerate(sweeps)], POLICY
         )[0]
 
     found = [throughput_history(accepted) for accepted in (None, 2, 5)]

@@ -10,7 +10,7 @@ STILL_WARMING = 1.10  # a round was cold if the next is this much faster
 MAX_WARMUP_ROUNDS = 4
 AUTO_MIN_ROUNDS, AUTO_MAX_ROUNDS = 2, 5
 AUTO_STANDARD_ERROR = 0.01  # of the mean throughput; launches differ by more than this anyway
-ALTERNATING_S, MOST_ALTERNATING_ROUNDS = 3, 16  # the shorter the turns, the more of the noise they share
+ALTERNATING_S, MOST_ALTERNATING_ROUNDS = 3, 32  # the shorter the turns, the more of the noise they share
 
 
 class RoundCounts:
