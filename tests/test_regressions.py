@@ -43,6 +43,8 @@ def test_an_ab_sweep_finds_and_explains_a_slowdown_on_one_gpu_and_stops_when_dec
     assert why[-2].startswith("decode moved most")
     assert "attention 40.0% -> 70.0%" in why[-1]
     assert all(line in printed for line in why)
+    assert found[0]["why"] == why[-1:]  # the profile of a cell that did not regress
+    assert len(list(project.folder.glob("runs/sweeps/*/*-profile-0.trace.json.gz"))) == 4
 
 
 def offline_index(project):

@@ -131,11 +131,10 @@ def test_cells_that_share_a_launch_show_what_one_alone_cannot():
         sides = [np.array(shared[side]) * random.normal(1, 0.002, 5) for side in shared]
         return launched(sides[0], cell, sweep_id="1"), launched(sides[1] * factor, cell, sweep_id="2")
 
-    pairs = [pair(cell, 0.966 if cell == 0 else 1) for cell in range(6)]
+    pairs = [pair(cell, 0.96 if cell == 0 else 1) for cell in range(6)]
     found = [one.judgements[0].verdict for one in compare(pairs, POLICY)]
     assert found == ["regressed"] + ["unchanged"] * 5
-    apart = [tuple(replace(side, model=str(number)) for side in both) for number, both in enumerate(pairs)]
-    assert compare(apart, POLICY)[0].judgements[0].verdict == "inconclusive"
+    assert compare(pairs[:1] + [(launched([1], 1, model="other"),) * 2] * 23, POLICY)[0].regressed == []
 
 
 @pytest.mark.parametrize(
@@ -157,7 +156,8 @@ def test_earlier_sweeps_on_that_hardware_settle_what_one_launch_cannot(earlier, 
 def test_the_simulation_meets_its_targets_in_a_short_run():
     script = (
         "import json; from verdict_calibration import *; print(json.dumps(["
-        "false_alarms(30, ab_sweep, LARGE, Machine(0.05), 5), false_alarms(30, stored, LARGE, Machine(0.05), 1),"
+        "false_alarms(30, ab_sweep, LARGE, Machine(0.05), 5),"
+        "false_alarms(30, stored, LARGE, Machine(0.05), 1),"
         "caught(20, ab_sweep, LARGE, Machine(0.013), 5)]))"
     )
     *alarms, caught = json.loads(

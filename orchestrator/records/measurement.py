@@ -132,6 +132,7 @@ class Outcome(Struct, frozen=True):
     requests_parquet: bytes = b""
     engine_log: str = ""
     is_transient: bool = False  # a failure that a fresh launch might not repeat
+    traces: list[bytes] = []  # of a profile, in gzip
 
 
 class Activity(Struct, frozen=True):

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from orchestrator.analysis.differences import what_differed
+from orchestrator.analysis.differences import moved_kernels, what_differed
 from orchestrator.analysis.identity import BASIC_AXES
 from orchestrator.analysis.naming import further_axes, label
 from orchestrator.records.result import FIELDS, RULES
@@ -24,7 +24,7 @@ class VerdictLine(Struct, frozen=True):
     cell_name: str
     pair: Compared
     judgement: Judgement
-    why: list[str]  # what differed, if it regressed
+    why: list[str]  # what differed
 
     @property
     def change(self) -> str | None:
@@ -63,10 +63,26 @@ def verdict_lines(compared: Sequence[Compared], setups: Mapping[str, SetupDescri
     for pair in compared:
         backends = dict.fromkeys(side.backend for side in (pair.base, pair.new) if side)
         name = label(replace(pair.cell, backend=" -> ".join(backends)), axes)
-        why = what_differed(pair.base, pair.new, setups) if pair.base and pair.new and pair.regressed else []
-        for judgement in pair.judgements:
-            lines.append(VerdictLine(name, pair, judgement, why if judgement.verdict == "regressed" else []))
+        whys = _whys(pair, setups)
+        lines += [
+            VerdictLine(name, pair, judgement, why)
+            for judgement, why in zip(pair.judgements, whys, strict=True)
+        ]
     return lines
+
+
+def _whys(pair: Compared, setups: Mapping[str, SetupDescription]) -> list[list[str]]:
+    """For each judgement. A loss gets all that differed, and a profile that was paid for is always shown."""
+    if not (pair.base and pair.new):
+        return [[] for _ in pair.judgements]
+    are_losses = [
+        judgement.verdict == "regressed" or judgement.is_unsettled_loss for judgement in pair.judgements
+    ]
+    if any(are_losses):
+        why = what_differed(pair.base, pair.new, setups)
+        return [why if is_loss else [] for is_loss in are_losses]
+    kernels = list(moved_kernels(pair.base.kernel_shares, pair.new.kernel_shares))
+    return [kernels, *([] for _ in pair.judgements[1:])]
 
 
 def metric_title(metric: str) -> str:

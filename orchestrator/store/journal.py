@@ -176,6 +176,8 @@ class Journal:
                 self._write(f"{stem}.{kind}", content)
             else:
                 (self.folder / f"{stem}.{kind}").unlink(missing_ok=True)
+        for number, trace in enumerate(outcome.traces):
+            self._write(f"{outcome.measurement.cell}-profile-{number}.trace.json.gz", trace)
         # Last, as it makes the entry count.
         self._write(f"{stem}.json", msgspec.json.encode(outcome.measurement))
 

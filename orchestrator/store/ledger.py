@@ -138,7 +138,7 @@ class Ledger:
     def _note_time(self, measurement: Measurement) -> None:
         group, repeat = self._group_of[measurement.cell], measurement.repeat
         spent_s = self._measured.spent_s.setdefault(group.family, {})
-        spent_s[repeat] = spent_s.get(repeat, 0) + measurement.cell_s
+        spent_s[repeat] = spent_s.get(repeat, 0) + measurement.warmup_s + measurement.measuring_s
         if (group.group, repeat) not in self._started:
             self._started.add((group.group, repeat))
             spent_s[repeat] += measurement.facts.ready_s or 0

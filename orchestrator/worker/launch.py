@@ -175,7 +175,7 @@ class LaunchRun:
         yield Activity("profiling", cell.index)
         started_s = time.monotonic()
         try:
-            shares = profile(bench, cell, Path(server.trace_dir or ""))
+            shares, traces = profile(bench, cell, Path(server.trace_dir or ""))
         except ProbeError as error:
             yield self._finish(failed_outcome(self.launch, cell, error.failure), server.log())
             return False
@@ -186,7 +186,8 @@ class LaunchRun:
                 status="ok",
                 kernel_shares=shares,
                 quality_s=time.monotonic() - started_s,
-            )
+            ),
+            traces=traces,
         )
         return True
 

@@ -30,7 +30,8 @@ class _Trace(Struct):
     spans: list[_Span] = msgspec.field(name="traceEvents")
 
 
-def profile(bench: Bench, cell: Cell, trace_dir: Path) -> dict[str, float]:
+def profile(bench: Bench, cell: Cell, trace_dir: Path) -> tuple[dict[str, float], list[bytes]]:
+    """The shares, and the traces of the engine's processes, compressed."""
     deadline_s = time.monotonic() + bench.config.timeouts.cell_s
     prompter = bench.prompter(cell, deadline_s)
     batch = warmup(cell.load, schedule(cell.load, bench.config.seed, None))[: cell.setup.max_sequences]
@@ -44,19 +45,18 @@ def profile(bench: Bench, cell: Cell, trace_dir: Path) -> dict[str, float]:
         bench.target.post("/start_profile", {"with_stack": False}, bench.config.timeouts.stall_s)
         send(1)
         bench.target.post("/stop_profile", {}, bench.config.timeouts.stall_s)
-        spans = []
-        for path in trace_dir.rglob("*.trace.json*"):
+        spans, traces = [], []
+        for path in sorted(trace_dir.rglob("*.trace.json*")):
             content = path.read_bytes()
-            spans += msgspec.json.decode(
-                gzip.decompress(content) if path.suffix == ".gz" else content, type=_Trace
-            ).spans
+            traces.append(content if path.suffix == ".gz" else gzip.compress(content, compresslevel=1))
+            spans += msgspec.json.decode(gzip.decompress(traces[-1]), type=_Trace).spans
             path.unlink()
     except (OSError, EOFError, ValueError) as error:
         raise ProbeError(str(error)) from None
     shares = kernel_shares(spans)
     if not shares:
         raise ProbeError("the engine wrote no trace")
-    return shares
+    return shares, traces
 
 
 def kernel_shares(spans: list[_Span]) -> dict[str, float]:
