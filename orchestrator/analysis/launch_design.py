@@ -15,6 +15,7 @@ from orchestrator.analysis.noise import (
     noise_of,
     pooled,
     pooled_over_launches,
+    shown_bounds,
 )
 from orchestrator.analysis.statistics import Estimate
 from orchestrator.records.field import Rule
@@ -97,13 +98,10 @@ class Design:
         estimates = [_estimate(self._metric, launches, bound, least_error) for bound in bounds]
         if launches.are_paired:
             own = launches.paired_noise
-            bounds = noise_bounds(own, self._paired.get(new.hardware, own), self._rule)
+            # What is assumed of launches says nothing of pairs.
+            bounds = shown_bounds(own, self._paired.get(new.hardware, own), self._rule)
             pairs = first_launches(launches, launches.count)
-            # Only what the pairs have shown: an assumption about launches says nothing of pairs.
-            shown = [
-                bound for bound in bounds if bound.freedom <= self._paired.get(new.hardware, own).freedom
-            ]
-            estimates += [_estimate(self._metric, pairs, bound) for bound in shown]
+            estimates += [_estimate(self._metric, pairs, bound) for bound in bounds]
         return estimates
 
     def contrast_estimates(self, cell: Launches, others: Sequence[Launches]) -> list[Estimate]:

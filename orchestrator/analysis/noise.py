@@ -57,20 +57,22 @@ def pooled_over_launches(noises: Iterable[tuple[Hashable, Noise]]) -> Noise:
 
 
 def noise_bounds(own: Noise, of_all: Noise, rule: Rule, least: float = 0) -> list[Noise]:
-    """Each is a sound basis for an interval. `of_all` pools `own` with that of like cells and earlier sweeps.
+    """Each is a sound basis for an interval. `of_all` pools `own` with like cells' and earlier sweeps'."""
+    bounds = shown_bounds(own, of_all, rule, least)
+    if not rule.is_noise_given and of_all.freedom < ENOUGH_FREEDOM:
+        deviation = max(least, own.deviation, of_all.deviation, rule.noise_pct / 100)
+        bounds.append(Noise(deviation, ASSUMED_FREEDOM))
+    return bounds
 
-    A cell is never taken to be quieter than it shows itself to be, or than `least`.
-    """
-    assumed = Noise(rule.noise_pct / 100, ASSUMED_FREEDOM)
+
+def shown_bounds(own: Noise, of_all: Noise, rule: Rule, least: float = 0) -> list[Noise]:
+    """Without any assumption. A cell is never taken to be quieter than it shows, or than `least`."""
     if rule.is_noise_given:
-        least = max(least, own.deviation, assumed.deviation)
-        return [Noise(least, own.freedom + assumed.freedom)]
-    least = max(least, own.deviation, LEAST_SHARE_OF_ASSUMED * assumed.deviation)
+        return [Noise(max(least, own.deviation, rule.noise_pct / 100), own.freedom + ASSUMED_FREEDOM)]
+    least = max(least, own.deviation, LEAST_SHARE_OF_ASSUMED * rule.noise_pct / 100)
     bounds = [Noise(least, own.freedom)]
     if own.deviation <= UNLIKE_THE_OTHERS * of_all.deviation:
         bounds.append(Noise(max(least, of_all.deviation), of_all.freedom))
-    if of_all.freedom < ENOUGH_FREEDOM:
-        bounds.append(Noise(max(least, of_all.deviation, assumed.deviation), assumed.freedom))
     return [bound for bound in bounds if bound.freedom]
 
 

@@ -65,6 +65,7 @@ def decide(estimate: Estimate, rule: Rule, tests: float) -> Judgement:
         change_pct=change_pct,
         low_pct=low_pct,
         high_pct=high_pct,
+        error_pct=100 * estimate.error,
         plain_low_pct=plain_low_pct,
         plain_high_pct=plain_high_pct,
         is_large=is_large,

@@ -22,6 +22,7 @@ class Judgement(Struct, frozen=True, kw_only=True):
     change_pct: float | None = None  # relative to base
     low_pct: float | None = None
     high_pct: float | None = None
+    error_pct: float | None = None  # the change's standard error
     plain_low_pct: float | None = None
     plain_high_pct: float | None = None
     is_large: bool = False  # the estimate passes the threshold, however uncertain it is

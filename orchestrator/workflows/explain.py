@@ -20,7 +20,6 @@ from orchestrator.workflows.trials import Trials
 
 # Shares of the loss. Two equal causes each leave a half, so a search step must tell less than that.
 SHARE_LEFT_OVER, LEAST_SHARE_OF_A_CAUSE = 0.35, 0.2
-MOST_SEARCH_LAUNCHES = 8  # a wrong turn costs only time, as the end is confirmed
 
 
 def explain(base: str, new: str, steps: Steps, compared: Sequence[Compared] | None = None) -> Explanation:
@@ -66,7 +65,7 @@ def _explain_loss(explanation: Explanation, trials: Trials) -> Explanation:
     left_over = SHARE_LEFT_OVER * min(1, recovered)
 
     def suffice(suspects: list[Suspect]) -> bool:
-        (found,) = trials.against(everything, [suspects], left_over, MOST_SEARCH_LAUNCHES)
+        (found,) = trials.against(everything, [suspects], left_over)
         return _told(suspects, bool(found and not found.looks_worse))
 
     return _confirmed(explanation, fewest_that_suffice(everything, suffice), trials)

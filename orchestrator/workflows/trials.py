@@ -1,6 +1,7 @@
 """Runs the new backend with some suspects put back, on the one cell that regressed."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +16,8 @@ from orchestrator.records.suspect import Suspect
 from orchestrator.records.verdict import Compared, Judgement
 from orchestrator.workflows.steps import Steps
 
+MOST_SEARCH_LAUNCHES = 8  # a wrong turn costs only time, as the end is confirmed
+LEAST_NOISE_PCT = 0.5
 Restored = Sequence[Suspect] | None  # none of them is the new backend itself; None is the base
 
 
@@ -40,13 +43,12 @@ class Trials:
         reference: Sequence[Suspect],
         others: Sequence[Restored],
         share_to_tell: float,
-        max_launches: int | None = None,
         is_confirmation: bool = False,
     ) -> list[Judgement | None]:
         """Each of the others against the reference, in the symptom's metric. None if one did not run."""
         labels, overrides = self._sweep_of([reference, *others], share_to_tell, is_confirmation)
-        if max_launches:
-            overrides.append(f"compare.max_launches={min(max_launches, self.config.compare.max_launches)}")
+        if not is_confirmation:
+            overrides += self._for_a_search()
         return [self._figure(pair) for pair in self._steps.compare(labels, overrides)]
 
     def without_any(self, suspects: Sequence[Suspect], share_to_tell: float) -> Judgement | None:
@@ -61,6 +63,17 @@ class Trials:
         labels, overrides = self._sweep_of([None, []], 1)
         (pair,) = self._steps.compare(labels, [*overrides, "launches=1", "rounds=1", "compare.profile=true"])
         return pair
+
+    def _for_a_search(self) -> list[str]:
+        """A step that knows the noise of the first need not learn it again, and so stops sooner."""
+        sides = (self._regression.base, self._regression.new)
+        launches = min((side.launches or 1) for side in sides if side)
+        noise_pct = round(max((self.symptom.error_pct or 0) * math.sqrt(launches / 2), LEAST_NOISE_PCT), 2)
+        max_launches = min(MOST_SEARCH_LAUNCHES, self.config.compare.max_launches)
+        return [
+            f"compare.noise_pct.{self.symptom.metric}={noise_pct}",
+            f"compare.max_launches={max_launches}",
+        ]
 
     def _figure(self, pair: Compared) -> Judgement | None:
         figures = (found for found in pair.judgements if found.change_pct is not None)
