@@ -76,3 +76,11 @@ def test_a_paused_engine_uses_no_processor_and_goes_on_afterwards():
         with process.paused():
             assert spent_s() <= 0.01
         eventually(lambda: spent_s() > 0.01, 10)
+
+
+def test_a_side_that_cannot_start_beside_the_other_starts_after_it(project):
+    backend = fake_command("--no-metrics")
+    backend["command"] = ["flock", "--nonblock", str(project.folder / "lock"), *backend["command"]]
+    project.write_sweep({"a": backend, "b": backend}, launches=1, compare=LENIENT)
+    project.run()
+    assert [(row["status"], row["alternation"]) for row in project.export()] == [("ok", None)] * 2

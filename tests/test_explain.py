@@ -79,17 +79,19 @@ def test_a_slow_dependency_is_confirmed_and_the_same_command_resumes(project):
 
 
 def test_two_causes_share_the_loss_and_a_suspect_that_does_not_start_is_stepped_around(project):
-    script = 'case "$BROKEN$0" in 1new) exit 1;; esac; exec "$@"'
+    script = project.folder / "start.sh"
+    script.write_text('case "$BROKEN$1" in 1new) exit 1;; esac; shift; exec "$@"')
     old = fake_command("--tpot-ms", 15, "--ttft-ms", 10, env={"BROKEN": "1"})
     new = fake_command("--tpot-ms=25", "--slower", 1.7, "--ttft-ms", 10)
     for name, backend in (("old", old), ("new", new)):
-        backend["command"] = ["sh", "-c", script, name, *backend["command"]]
+        backend["command"] = ["sh", str(script), name, *backend["command"]]
     done = explain(project, old, new, "--format", "json")
     rows = json.loads(done.stdout)
     assert [(row["name"], row["confirmed"]) for row in rows] == [
         ("--tpot-ms", True),
         ("--slower", True),
         ("BROKEN", False),
+        ("program", False),
     ]
     assert [row["share_of_loss"] for row in rows[:2]] == pytest.approx([0.5, 0.5], abs=0.15)
     assert "does not run" in rows[2]["why_untried"]
@@ -105,3 +107,15 @@ def test_what_no_suspect_explains_is_in_the_code(project):
     assert "Putting back 1 suspect did not help, so the cause is in the engine's code." in printed
     assert "attention 40.0% -> 70.0%" in printed
     assert "python -m orchestrator bisect" in printed
+
+
+@pytest.mark.parametrize("recurs", [True, False])
+def test_a_failure_has_a_cause_only_if_it_recurs_and_a_short_secret_stays_hidden(project, recurs):
+    script, seen = project.folder / "start.sh", project.folder / "seen"
+    fails = "true" if recurs else f"mkdir {seen}"
+    script.write_text(f'if [ "$MY_API_KEY" = zq98y ] && {fails}; then exit 1; fi; exec "$@"')
+    old, new = (fake_command(env={"MY_API_KEY": key}) for key in ("ab12x", "zq98y"))
+    for backend in (old, new):
+        backend["command"] = ["sh", str(script), *backend["command"]]
+    report = explain(project, old, new, "--format", "markdown", "alternate_rounds=false", "ray.gpus=1").stdout
+    assert ("its old value" in report, "ab12x" in report or "zq98y" in report) == (recurs, False)

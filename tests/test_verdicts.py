@@ -123,6 +123,10 @@ def test_launches_of_one_sweep_are_pairs_and_those_of_two_are_not():
     assert [change(base, new, sweeps=("1", sweep)).verdict for sweep in "12"] == ["regressed", "inconclusive"]
 
 
+def test_launches_that_a_base_had_for_another_pair_do_not_count():
+    assert change([100, 101] + [110] * 28, [100, 101], sweeps=("1", "1")).change_pct == pytest.approx(0)
+
+
 def test_cells_that_share_a_launch_show_what_one_alone_cannot():
     shared = {"base": [100, 102, 98, 101, 99], "new": [101, 98, 102, 99, 100]}
     random = np.random.default_rng(0)
@@ -192,7 +196,11 @@ def test_a_comparison_that_cannot_tell_is_not_fine(new, code):
 )
 def test_history_takes_noise_and_a_lone_outlier_for_no_step(values, code):
     history = histories([(sweep_record(n), [launched([value])]) for n, value in enumerate(values)], POLICY)
-    assert (exit_for_history(history).code, bool(history[0].changes)) == (code, code == 3)
+    assert (exit_for_history(history, str(len(values) - 1)).code, bool(history[0].changes)) == (
+        code,
+        code == 3,
+    )
+    assert exit_for_history(history, "one that measured nothing").code == (code or 1)
 
 
 def test_a_gain_is_never_told_without_its_catch():

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal
 
+from orchestrator.analysis.statistics import log_change
 from orchestrator.records.verdict import Compared, Judgement
 
 Mark = Literal["good", "bad", "skipped"]
@@ -31,5 +32,7 @@ def mark_of(pair: Compared, symptom: Judgement) -> Mark:
     for judgement in pair.judgements:
         if judgement.metric == symptom.metric and judgement.change_pct is not None:
             # Whichever of the two known levels is nearer, which also settles what stayed inconclusive.
-            return "bad" if judgement.change_pct / symptom.change_pct > 0.5 else "good"
+            return (
+                "bad" if log_change(judgement.change_pct) / log_change(symptom.change_pct) > 0.5 else "good"
+            )
     return "skipped"

@@ -162,7 +162,7 @@ def _unsettled(name: str, points: list[Point]) -> str:
     launches = min(side.launches or 1 for point in doubtful for side in (point.base, point.new))
     too_few = "one launch is" if launches == 1 else f"{launches} launches are"
     has_fixed_launches = (doubtful[0].new.interim_checks or 1) == 1
-    remedy = "; raise `launches`" if has_fixed_launches else ", and the sweep's budget allowed no more"
+    remedy = "; raise `launches`" if has_fixed_launches else ""
     return f" {name} was {' and '.join(gaps)}, but {too_few} too few to be sure{remedy}."
 
 

@@ -75,8 +75,10 @@ class Design:
 
     def launches(self, base: CellResult, new: CellResult) -> Launches:
         before, after = logarithms(base.per_launch[self._metric]), logarithms(new.per_launch[self._metric])
-        are_paired = _of_one_sweep(base, new) and min(len(before), len(after)) > 1
-        return Launches(before, after, are_paired)
+        if not _of_one_sweep(base, new):
+            return Launches(before, after, are_paired=False)
+        # A base may have run on for another pair, while the machine drifted.
+        return first_launches(Launches(before, after, are_paired=True), min(len(before), len(after)))
 
     def siblings(self, base: CellResult, new: CellResult) -> list[Launches]:
         """Of all the cells that share these two's launches, themselves included."""
@@ -100,8 +102,7 @@ class Design:
             own = launches.paired_noise
             # What is assumed of launches says nothing of pairs.
             bounds = shown_bounds(own, self._paired.get(new.hardware, own), self._rule)
-            pairs = first_launches(launches, launches.count)
-            estimates += [_estimate(self._metric, pairs, bound) for bound in bounds]
+            estimates += [_estimate(self._metric, launches, bound) for bound in bounds]
         return estimates
 
     def contrast_estimates(self, cell: Launches, others: Sequence[Launches]) -> list[Estimate]:
@@ -136,7 +137,7 @@ def contrast(cell: Launches, others: Launches) -> Launches:
 
 
 def _of_one_sweep(base: CellResult, new: CellResult) -> bool:
-    return base.sweep_id == new.sweep_id and not (base.is_imported or new.is_imported)
+    return base.sweep_id is not None and base.sweep_id == new.sweep_id
 
 
 def _estimate(metric: str, launches: Launches, noise: Noise, least_error: float = 0) -> Estimate:

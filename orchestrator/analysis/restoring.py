@@ -1,6 +1,7 @@
 """Lists what can be put back in a backend that regressed, and puts it back."""
 
 import math
+import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -12,13 +13,16 @@ from msgspec.structs import replace
 from orchestrator.analysis.differences import likeliest_first
 from orchestrator.analysis.setups import ENGINE_SETTINGS, KERNELS
 from orchestrator.engines import engine_for
+from orchestrator.known_secrets import is_secret_name
 from orchestrator.records.config import BackendConfig
 from orchestrator.records.result import CellResult
 from orchestrator.records.suspect import Suspect
 from orchestrator.records.sweep import SetupDescription
+from orchestrator.text import REDACTED
 
 KERNEL_ARG, PACKAGES = "attention_backend", "package"
 LEAST_LOSS_OF_CAPACITY = 0.01
+_FLAG = re.compile(r"--?[A-Za-z]")
 _PROGRAM = ""  # in place of a flag, for the words of a command that come before its first
 
 
@@ -30,15 +34,16 @@ class Side(Struct, frozen=True):
 
 def suspects_between(base: Side, new: Side) -> list[Suspect]:
     """The user's choices come first and the engine's last, since of two that would do, the first is named."""
+    fixed = list(_fixed(base, new))
     if base.backend.kind != new.backend.kind:
-        return []
-    found = [*_arguments(base, new), *_flags(base, new), *_variables(base, new)]
+        return fixed
+    found = [*_arguments(base, new), *_flags(base, new), *_variables(base, new), *fixed]
     if engine_for(new.backend.kind).installable:
         named = {suspect.name for suspect in found}
         chosen_by_engine = [*_attention_kernel(base, new), *_settings(base, new), *_capacity(base, new)]
         found += _packages(base, new)
         found += {suspect.name: suspect for suspect in chosen_by_engine if suspect.name not in named}.values()
-    return found
+    return list(map(_without_secrets, found))
 
 
 def restored(new: BackendConfig, base: BackendConfig, suspects: Sequence[Suspect]) -> BackendConfig:
@@ -59,6 +64,32 @@ def restored(new: BackendConfig, base: BackendConfig, suspects: Sequence[Suspect
         borrowed=tuple(borrowed),
         lender=base if len(borrowed) > len(new.borrowed) else new.lender,
     )
+
+
+def _without_secrets(suspect: Suspect) -> Suspect:
+    """Redaction finds a secret by its value only if that is long."""
+    if not is_secret_name(suspect.name.lstrip("-")):
+        return suspect
+    return replace(suspect, base=suspect.base and REDACTED, new=suspect.new and REDACTED)
+
+
+def _fixed(base: Side, new: Side) -> Iterator[Suspect]:
+    """With these put back, it would be the base itself."""
+
+    def settings(backend: BackendConfig) -> dict[str, object]:
+        return {
+            "kind": backend.kind,
+            "program": " ".join(_flags_of(backend).get(_PROGRAM, ())) or None,
+            "launcher": " ".join(map(str, backend.launcher)) or None,
+            "tensor_parallel": backend.tensor_parallel,
+            "url": backend.url,
+            "served_model": backend.served_model,
+            "start": backend.start,
+        }
+
+    for name, before, after in _differing(settings(base.backend), settings(new.backend)):
+        why = "it is part of what the backend is"
+        yield Suspect(kind="setting", name=name, base=_text(before), new=_text(after), why_untried=why)
 
 
 def _differing(base: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[tuple[str, Any, Any]]:
@@ -90,15 +121,15 @@ def _flags(base: Side, new: Side) -> Iterator[Suspect]:
 
 
 def _flags_of(backend: BackendConfig) -> dict[str, list[str]]:
-    """Each long flag of its command, with the words from there to the next."""
+    """Each flag of its command, with the words from there to the next."""
     command = backend.command
     flags: dict[str, list[str]] = {}
     flag = _PROGRAM
     for word in shlex.split(command) if isinstance(command, str) else map(str, command):
-        if word.startswith("--"):
+        if _FLAG.match(word):
             flag = word.partition("=")[0]
-        while word.startswith("--") and flag in flags:  # each mention keeps its place
-            flag += " again"
+            while flag in flags:  # each mention keeps its place
+                flag += " again"
         flags.setdefault(flag, []).append(word)
     return flags
 

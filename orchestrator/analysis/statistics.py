@@ -76,6 +76,11 @@ def decide(estimate: Estimate, rule: Rule, tests: float) -> Judgement:
     )
 
 
+def log_change(change_pct: float | None) -> float:
+    """Shares of a change add up on this scale."""
+    return math.log1p(max(change_pct or 0, -99.999) / 100)
+
+
 def critical_value(tests: float, freedom: float) -> float:
     """The standard errors that a change must exceed, by Bonferroni's correction."""
     return t_quantile(FALSE_ALARMS / tests / 2, freedom)

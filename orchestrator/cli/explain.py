@@ -26,12 +26,17 @@ def main(argv: list[str]) -> int:
         )
 
     from orchestrator.cli.ending import print_step
+    from orchestrator.store.journal import overrides_as_journaled
     from orchestrator.workflows.explain import explain
     from orchestrator.workflows.steps import Steps
 
     steps = Steps("explain", arguments.overrides, arguments.catalog, arguments.fresh, print_step)
     explanation = explain(arguments.base, arguments.new, steps)
-    _print(explanation, arguments.format, [*arguments.catalog.as_arguments(), *arguments.overrides])
+    _print(
+        explanation,
+        arguments.format,
+        [*arguments.catalog.as_arguments(), *overrides_as_journaled(arguments.overrides)],
+    )
     judged = exit_for_comparison(explanation.compared)
     if judged.doubt:
         say(judged.doubt)

@@ -44,7 +44,7 @@ def main(argv: list[str]) -> int:
         _print_table(history)
     else:
         show("no results")
-    judged = exit_for_history(history)
+    judged = exit_for_history(history, next((sweep.id for sweep in tracker.sweeps(arguments.name)), None))
     if judged.doubt:
         say(judged.doubt)
     return judged.code

@@ -108,15 +108,14 @@ class Worker:
             return
         context = self._context
         context.enter()  # some releases of Ray set their thread limit again for each call
-        runs = []
-        for side in launch.sides or [launch]:
+
+        def new_run(side: Launch) -> LaunchRun:
             remember_backend_secrets(side.setup.backend)
-            runs.append(
-                LaunchRun(
-                    side, device, self._withdrawn[job], context.config, context.cwd, context.fork_servers
-                )
+            return LaunchRun(
+                side, device, self._withdrawn[job], context.config, context.cwd, context.fork_servers
             )
-        for event in alternate(runs) if launch.sides else runs[0].run():
+
+        for event in alternate(launch.sides, new_run) if launch.sides else new_run(launch).run():
             yield leaving_the_node(event)
 
     def answer(self) -> None:

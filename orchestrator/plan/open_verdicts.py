@@ -55,27 +55,21 @@ def _open_pairs(
             yield pair
     if not to_check:
         return
-    results = {pair: _both_sides(plan, measured, pair) for pair in pairs}
-    judge = Judge(list(results.values()), policy_for(plan.config.compare))
-    for pair in to_check:
-        if not is_settled(judge, *results[pair], min(map(measured.launches, pair))):
-            yield pair
+    results = {index: _so_far(plan, measured, index) for pair in pairs for index in pair}
+    judge = Judge([(results[base], results[new]) for base, new in pairs], policy_for(plan.config.compare))
+    for base, new in to_check:
+        if not is_settled(judge, results[base], results[new], min(map(measured.launches, (base, new)))):
+            yield base, new
 
 
-def _both_sides(plan: Plan, measured: Measured, pair: IndexPair) -> tuple[CellResult, CellResult]:
-    """With the launches that both have."""
-    launches = min(map(measured.launches, pair))
-
-    def so_far(index: int) -> CellResult:
-        by_repeat = measured.figures.get(index, {})
-        per_launch = defaultdict(list)
-        for repeat in sorted(by_repeat)[:launches]:
-            for metric, value in by_repeat[repeat].items():
-                per_launch[metric].append(value)
-        known = measured.known.get(index) or planned_result(plan.cells[index])
-        return replace(known, per_launch=dict(per_launch))
-
-    return so_far(pair[0]), so_far(pair[1])
+def _so_far(plan: Plan, measured: Measured, index: int) -> CellResult:
+    by_repeat = measured.figures.get(index, {})
+    per_launch = defaultdict(list)
+    for repeat in sorted(by_repeat):
+        for metric, value in by_repeat[repeat].items():
+            per_launch[metric].append(value)
+    known = measured.known.get(index) or planned_result(plan.cells[index])
+    return replace(known, per_launch=dict(per_launch), sweep_id="this one")
 
 
 def _can_afford(plan: Plan, measured: Measured, family: int, repeat: int) -> bool:

@@ -46,6 +46,6 @@ class Explanation(Struct, frozen=True, kw_only=True):
     suspects: list[Suspect] = []
     causes: list[Cause] = []
     share: Share | None = None  # of all the causes together
-    is_in_code: bool = False  # with every suspect put back, most of the loss is shown to remain
+    is_in_code: bool = False  # with every suspect put back, new launches show that it still regresses
     profiles: Compared | None = None
     commands: list[list[str]] = []  # that started the two engines

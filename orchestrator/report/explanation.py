@@ -9,7 +9,7 @@ from orchestrator.analysis.identity import FURTHER_AXES
 from orchestrator.records.result import COMPRESSION_METHOD, INPUT_LEN, MODEL, CellResult
 from orchestrator.records.suspect import Cause, Explanation, Share, Suspect
 from orchestrator.report.verdicts import as_markdown, metric_title, verdict_lines
-from orchestrator.text import as_text, counted, escaped, markdown_table
+from orchestrator.text import REDACTED, as_text, counted, escaped, markdown_table
 
 MOST_OF_THE_LOSS = 0.75
 HEADINGS = ("kind", "name", "base", "new", "finding")
@@ -35,7 +35,9 @@ def sentences(explanation: Explanation, arguments: Sequence[str]) -> list[str]:
     elif explanation.is_in_code:
         said += _about_the_code(explanation, arguments)
     else:
-        said.append("Putting the suspects back is not shown to help, and not ruled out either.")
+        said.append(
+            "No suspect is shown to help, but new launches did not show that the engine's code is the cause."
+        )
     return said
 
 
@@ -124,6 +126,8 @@ def _of_the_loss(share: Share) -> str:
 
 
 def _remedy(suspect: Suspect) -> str:
+    if suspect.base == REDACTED:
+        return f"give {suspect.name} its old value"
     steps = []
     if suspect.packages:
         steps.append(

@@ -10,7 +10,7 @@ import re
 import secrets
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -78,6 +78,10 @@ def as_journaled(data: T) -> T:
     return redacted(data)
 
 
+def overrides_as_journaled(overrides: Iterable[str]) -> list[str]:
+    return [redacted_override(argument) for argument in overrides]
+
+
 class Journal:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -111,7 +115,7 @@ class Journal:
 
     def create(self, header: Header) -> None:
         if header.invocation:
-            overrides = [redacted_override(argument) for argument in header.invocation.overrides]
+            overrides = overrides_as_journaled(header.invocation.overrides)
             header = replace(header, invocation=replace(header.invocation, overrides=overrides))
         self._write(HEADER, msgspec.json.encode(redacted(header)))
 

@@ -3,14 +3,14 @@
 A spell of noise on the machine then strikes all alike. An engine is paused while it is not its turn.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
 
 import psutil
 
 from orchestrator.engines import engine_for
 from orchestrator.records.measurement import Activity, Event, Outcome
-from orchestrator.records.plan import Cell
+from orchestrator.records.plan import Cell, Launch
 from orchestrator.worker.launch import LaunchRun
 from orchestrator.worker.rounds import RoundCounts
 
@@ -59,19 +59,24 @@ class _Side:
         self._events.close()
 
 
-def alternate(runs: Sequence[LaunchRun]) -> Iterator[Event]:
+def alternate(launches: Sequence[Launch], new_run: Callable[[Launch], LaunchRun]) -> Iterator[Event]:
     """Those that cannot be up together run one after another."""
     with ExitStack() as stack:
         waiting: list[_Side] = []
-        for run in runs:
-            side = _Side(run)
-            stack.callback(side.close)
-            yield from side.start()
+        for launch in launches:
+            side = stack.enter_context(closing(_Side(new_run(launch))))
+            for event in side.start():
+                if not (waiting and isinstance(event, Outcome)):
+                    yield event
+            if side.has_ended and waiting:  # another may hold a lock or a port that it needs
+                yield from _in_turns(waiting)
+                waiting = []
+                yield from new_run(launch).run()
             if side.has_ended:
                 continue
             side.pause()
             waiting.append(side)
-            if not _leaves_room(run):
+            if not _leaves_room(side.run):
                 yield from _in_turns(waiting)
                 waiting = []
         yield from _in_turns(waiting)

@@ -55,7 +55,9 @@ class Bisection:
         last_good, first_bad = bounds(marks)
         neighbours = [cheapest]
         if len(versions) > 2:  # one wrong mark under noise would blame an innocent version
-            neighbours = self._compare(versions[last_good], versions[first_bad], narrowed)
+            neighbours = self._compare(
+                versions[last_good], versions[first_bad], [*narrowed, self._steps.afresh()]
+            )
         return Search(compared=neighbours, setups=setups, suspects=versions[last_good + 1 : first_bad + 1])
 
     def _compare(self, base: str, new: str, narrowed: Sequence[str]) -> list[Compared]:

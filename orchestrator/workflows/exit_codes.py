@@ -21,8 +21,8 @@ def exit_for_comparison(compared: Sequence[Compared]) -> Exit:
     judgements = [judgement for pair in compared for judgement in pair.judgements]
     if all(judgement.change_pct is None for judgement in judgements):
         return Exit(EXIT_INCOMPLETE, "Nothing could be compared.")
-    if any(pair.new and pair.new.is_broken for pair in compared):
-        return Exit(EXIT_INCOMPLETE, "A cell failed or was invalid.")
+    if not all(side.is_fine for pair in compared for side in (pair.base, pair.new) if side):
+        return Exit(EXIT_INCOMPLETE, "A cell failed, was invalid, or has not run.")
     unsettled = sum(judgement.is_unsettled_loss for judgement in judgements)
     if unsettled:
         figures = counted(unsettled, "figure")
@@ -32,11 +32,11 @@ def exit_for_comparison(compared: Sequence[Compared]) -> Exit:
     return Exit(0)
 
 
-def exit_for_history(history: Sequence[Series]) -> Exit:
+def exit_for_history(history: Sequence[Series], newest_sweep_id: str | None) -> Exit:
     if any(series.has_regressed or series.failure for series in history):
         return Exit(EXIT_REGRESSION)
-    if all(len(series.values) < 2 for series in history):
-        return Exit(EXIT_INCOMPLETE, "No cell has been measured twice, so nothing could be compared.")
+    if not any(len(series.runs) > 1 and series.newest.sweep.id == newest_sweep_id for series in history):
+        return Exit(EXIT_INCOMPLETE, "Nothing in the newest sweep could be compared with an earlier one.")
     unsettled = sum(series.is_unsettled_loss for series in history)
     if unsettled:
         figures = counted(unsettled, "figure")

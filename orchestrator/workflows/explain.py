@@ -1,6 +1,5 @@
 """Proves why a backend regressed: it puts suspects back, halves them, and confirms what is left afresh."""
 
-import math
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -8,6 +7,7 @@ from msgspec.structs import replace
 
 from orchestrator.analysis.halving import fewest_that_suffice, most_that_start
 from orchestrator.analysis.restoring import Side, suspects_between
+from orchestrator.analysis.statistics import log_change
 from orchestrator.engines import engine_for
 from orchestrator.records.result import RULES, CellResult
 from orchestrator.records.suspect import Cause, Explanation, Share, Suspect
@@ -52,16 +52,13 @@ def _explain_loss(explanation: Explanation, trials: Trials) -> Explanation:
     without_any = trials.without_any(everything, SHARE_LEFT_OVER)
     if everything and not without_any:
         starting = most_that_start(everything, trials.starts)
-        explanation = _with_untried(
-            explanation, [suspect for suspect in everything if suspect not in starting]
-        )
+        untried = [suspect for suspect in everything if suspect not in starting]
+        explanation = _with_untried(explanation, untried, "the engine does not run with it put back")
         everything = starting
         without_any = trials.without_any(everything, SHARE_LEFT_OVER)
-    if not everything:
-        return replace(explanation, is_in_code=True)
     if not (without_any and without_any.looks_worse):
-        return replace(explanation, is_in_code=bool(without_any and without_any.no_worse))
-    recovered = _log_change(without_any.change_pct) / _log_change(trials.symptom.change_pct)
+        return replace(explanation, is_in_code=trials.still_regresses(everything, SHARE_LEFT_OVER))
+    recovered = log_change(without_any.change_pct) / log_change(trials.symptom.change_pct)
     left_over = SHARE_LEFT_OVER * min(1, recovered)
 
     def suffice(suspects: list[Suspect]) -> bool:
@@ -71,8 +68,7 @@ def _explain_loss(explanation: Explanation, trials: Trials) -> Explanation:
     return _confirmed(explanation, fewest_that_suffice(everything, suffice), trials)
 
 
-def _with_untried(explanation: Explanation, untried: list[Suspect]) -> Explanation:
-    why = "the engine does not run with it put back"
+def _with_untried(explanation: Explanation, untried: list[Suspect], why: str) -> Explanation:
     suspects = [replace(one, why_untried=why) if one in untried else one for one in explanation.suspects]
     return replace(explanation, suspects=suspects)
 
@@ -85,14 +81,14 @@ def _confirmed(explanation: Explanation, causes: list[Suspect], trials: Trials) 
     without_any, judgements = found[0], found[-len(causes) :]
     if not (without_any and of_base):
         return explanation
-    loss = _log_change(without_any.change_pct) - _log_change(of_base.change_pct)
+    loss = log_change(without_any.change_pct) - log_change(of_base.change_pct)
     has_loss = RULES[without_any.metric].loss_pct(loss) > 0
 
     def share(judgement: Judgement | None) -> Share | None:
         if not (judgement and has_loss):
             return None
-        ends = sorted(_log_change(end) / loss for end in (judgement.plain_low_pct, judgement.plain_high_pct))
-        return Share(_log_change(judgement.change_pct) / loss, *ends)
+        ends = sorted(log_change(end) / loss for end in (judgement.plain_low_pct, judgement.plain_high_pct))
+        return Share(log_change(judgement.change_pct) / loss, *ends)
 
     confirmed = [
         Cause(cause, share(judgement), bool(has_loss and judgement and judgement.verdict == "regressed"))
@@ -102,25 +98,28 @@ def _confirmed(explanation: Explanation, causes: list[Suspect], trials: Trials) 
 
 
 def _explain_failure(explanation: Explanation, trials: Trials) -> Explanation:
-    """Or a drop in quality. A setting that has no argument would look like the same failure."""
-    everything = [
-        suspect for suspect in explanation.suspects if not suspect.why_untried and suspect.kind != "setting"
-    ]
+    """Or a drop in quality."""
+    settings = [one for one in explanation.suspects if one.kind == "setting" and not one.why_untried]
+    explanation = _with_untried(explanation, settings, "an argument that it refuses would be a failure too")
+    everything = [suspect for suspect in explanation.suspects if not suspect.why_untried]
+    if trials.is_like_base([], is_confirmation=True):  # it does not recur
+        return explanation
     if not (everything and trials.is_like_base(everything)):
         return replace(explanation, is_in_code=not everything)
-    causes = fewest_that_suffice(everything, lambda suspects: _told(suspects, trials.is_like_base(suspects)))
-    is_confirmed = trials.is_like_base(causes, is_confirmation=True)
-    return replace(explanation, causes=[Cause(cause, None, is_confirmed) for cause in causes])
+    found = fewest_that_suffice(everything, lambda suspects: _told(suspects, trials.is_like_base(suspects)))
+    causes = []
+    for cause in found:
+        is_needed = not trials.is_like_base(
+            [other for other in found if other != cause], is_confirmation=True
+        )
+        causes.append(Cause(cause, None, is_needed and trials.is_like_base(found, is_confirmation=True)))
+    return replace(explanation, causes=causes)
 
 
 def _told(suspects: list[Suspect], is_back: bool) -> bool:
     names = as_text(", ".join(suspect.name for suspect in suspects))
     say(f"explain: putting back {names} {'is' if is_back else 'is not'} enough")
     return is_back
-
-
-def _log_change(change_pct: float | None) -> float:
-    return math.log1p(max(change_pct or 0, -99.999) / 100)
 
 
 def _command_of(result: CellResult, output_dir: str) -> list[str]:

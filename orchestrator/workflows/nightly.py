@@ -19,6 +19,7 @@ from orchestrator.records.verdict import Compared, Pair
 from orchestrator.report.explanation import sentences
 from orchestrator.report.summary import troubles
 from orchestrator.report.verdicts import as_markdown
+from orchestrator.store.journal import overrides_as_journaled
 from orchestrator.store.location import Store
 from orchestrator.store.tracking import Tracker
 from orchestrator.text import REDACTED, escaped
@@ -170,6 +171,7 @@ class Night:
             "explain",
             self._overrides,
             self._catalog,
+            fresh=True,
             began_s=self._began_s,
             setups=dict(setups),
             pins=self._pins,
@@ -182,7 +184,13 @@ class Night:
         except KeyboardInterrupt:
             self._codes.append(EXIT_INTERRUPTED)
         else:
-            self._tell(" ".join(sentences(explanation, [*self._catalog.as_arguments(), *self._given])))
+            self._tell(
+                " ".join(
+                    sentences(
+                        explanation, [*self._catalog.as_arguments(), *overrides_as_journaled(self._given)]
+                    )
+                )
+            )
 
     def _refuse_if_out_of_time(self) -> None:
         if time.monotonic() - self._began_s > (self._config.timeouts.sweep_s or math.inf):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -10,7 +11,9 @@ from msgspec.structs import replace
 
 from orchestrator.analysis.judge import compare
 from orchestrator.analysis.pairing import pair_up
+from orchestrator.analysis.planned import planned_result
 from orchestrator.analysis.policy import QUALITY, policy_for
+from orchestrator.analysis.statistics import log_change
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.compose import compose, narrowed_to, override
 from orchestrator.errors import UsageError
@@ -23,6 +26,7 @@ from orchestrator.records.verdict import STATUS, Compared, Judgement
 from orchestrator.store.journal import as_journaled
 from orchestrator.store.location import locate_store
 from orchestrator.store.tracking import Tracker
+from orchestrator.terminal import say
 from orchestrator.workflows.ending import Ending
 from orchestrator.workflows.planning import plan_for, refuse_unrunnable
 from orchestrator.workflows.sweep import run_sweep
@@ -64,6 +68,10 @@ class Steps:
         self.setups |= stored.setups
         return plan.config, stored.cells
 
+    def afresh(self) -> str:
+        """An override with which no earlier step can stand in for the next."""
+        return f"seed={compose(self.overrides, self.catalog).seed + 1}"
+
     def plan(self, overrides: list[str]) -> Plan:
         """A branch or a checkout stays what it was at the first step."""
         with pinned(self.pins):
@@ -78,7 +86,7 @@ class Steps:
         # What this machine cannot run must fail and be stepped around, not end the search.
         overrides.append(override("skip_checks", [*config.skip_checks, "driver", "toolkit", "glibc"]))
         if has_size(symptom):
-            threshold_pct = round(share_to_tell * abs(symptom.change_pct or 0), 2)
+            threshold_pct = round(100 * abs(math.expm1(share_to_tell * log_change(symptom.change_pct))), 2)
             overrides += [override("compare.metrics", [metric]), "quality.probe=false", "quality.tasks=[]"]
             return [*overrides, override(f"compare.thresholds_pct.{metric}", threshold_pct)]
         overrides.append("launches=1")
@@ -111,7 +119,8 @@ def cheapest_regression(compared: Sequence[Compared]) -> Compared | None:
 
 def _digest(plan: Plan) -> str:
     """Of a step's settings and its engines' code, so that the same command finds it again."""
-    settings = as_journaled([plan.config, [group.setup.backend for group in plan.groups]])
+    setups = [(group.setup.backend, group.setup.model) for group in plan.groups]
+    settings = as_journaled([plan.config, plan.hardware, setups, list(map(planned_result, plan.cells))])
     return hashlib.sha256(json.dumps(msgspec.to_builtins(settings), sort_keys=True).encode()).hexdigest()[:12]
 
 
@@ -134,4 +143,5 @@ def _earlier_results(name: str, config: Config) -> SweepResults | None:
     # A failed install or a lost worker may have been a passing fault.
     if any(cell.is_broken and not cell.fails_through_the_engine for cell in stored.cells):
         return None
+    say(f"Sweep {ended[0].id} has measured this step. If an environment has changed since, add --fresh.")
     return stored

@@ -40,7 +40,7 @@ class Trials:
 
     def against(
         self,
-        reference: Sequence[Suspect],
+        reference: Restored,
         others: Sequence[Restored],
         share_to_tell: float,
         is_confirmation: bool = False,
@@ -54,6 +54,11 @@ class Trials:
     def without_any(self, suspects: Sequence[Suspect], share_to_tell: float) -> Judgement | None:
         """The new backend, against itself with all these put back."""
         return self.against(suspects, [[]], share_to_tell)[0] if suspects else None
+
+    def still_regresses(self, suspects: Sequence[Suspect], share_to_tell: float) -> bool:
+        """Against the base, in new launches."""
+        (found,) = self.against(None, [suspects], share_to_tell, is_confirmation=True)
+        return bool(found and found.verdict == "regressed")
 
     def is_like_base(self, suspects: Sequence[Suspect], is_confirmation: bool = False) -> bool:
         (pair,) = self._steps.compare(*self._sweep_of([None, suspects], 1, is_confirmation))
@@ -87,8 +92,8 @@ class Trials:
             *self._steps.narrowed(self._regression, self.symptom, share_to_tell),
             "compare.profile=false",
         ]
-        if is_confirmation:  # no earlier step can then stand in for it
-            overrides.append(f"seed={self.config.seed + 1}")
+        if is_confirmation:
+            overrides.append(self._steps.afresh())
         labels = []
         for suspects in backends:
             if not suspects:
