@@ -34,7 +34,7 @@ def main(overrides: list[str]) -> int:
     lines = ["| Sweep | Engine versions | Cells | Seconds |", "|---|---|---|---|"]
     statuses = set()
     for name, arguments in sorted(sweeps.items()):
-        cells, taken_s = rehearse([*arguments, *overrides])
+        cells, taken_s = rehearse([*arguments, "compare.compression=false", *overrides])
         versions = ", ".join(dict.fromkeys(cell["backend_version"] for cell in cells))
         counts = Counter(cell["status"] for cell in cells)
         ended = ", ".join(f"{count} {status}" for status, count in counts.items())

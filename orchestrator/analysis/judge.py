@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from orchestrator.analysis.identity import why_different
-from orchestrator.analysis.launch_design import Design, Launches, first_launches, mean_of
+from orchestrator.analysis.launch_design import Design, Launches
 from orchestrator.analysis.policy import QUALITY, SPEED_METRICS, Policy
 from orchestrator.analysis.statistics import Estimate, decide
 from orchestrator.records.result import BACKEND, FIELDS, MAX_RATE, RECALL, CellResult, Score
@@ -39,10 +39,10 @@ class Judge:
         tests = self._tests(metric)
         if launches.are_paired:  # the narrower of two intervals is taken
             tests *= 2
-        siblings = design.siblings(base, new)
-        own_tests = tests * _OWN_TEST_PARTS if len(siblings) > 1 else tests
+        has_siblings = len(design.siblings(base, new).cells) > 1
+        own_tests = tests * _OWN_TEST_PARTS if has_siblings else tests
         judgement = decide(narrowest(estimates, own_tests), rule, own_tests)
-        if judgement.is_change or not judgement.is_large or len(siblings) < 2:
+        if judgement.is_change or not judgement.is_large or not has_siblings:
             return judgement
         # Fisher's protected test: once its launches are shown to differ, a cell needs no further correction.
         uncorrected = decide(narrowest(estimates, 1), rule, 1)
@@ -53,22 +53,11 @@ class Judge:
     def _launches_differ(self, base: CellResult, new: CellResult, metric: str, tests: float) -> bool:
         """As this cell does: in the mean of their cells, or in this cell against the others."""
         design = self._design(metric)
-        own, siblings = design.launches(base, new), design.siblings(base, new)
+        own = design.launches(base, new)
         cells_per_launch = max(1, len(self._pairs) // design.launch_groups)
-        whole = mean_of([cell for cell in siblings if cell.count >= own.count])
-        if _shows(own, design.estimates(base, new, whole), tests / cells_per_launch):
+        if _shows(own, design.mean_estimates(base, new), tests / cells_per_launch):
             return True
-
-        # Cells leave a launch once they are settled, so those that stayed longest tell most.
-        others = [cell for cell in siblings if cell != own]
-        count = min(own.count, max((cell.count for cell in others), default=0))
-        if not count:
-            return False
-        others = [first_launches(cell, count) for cell in others if cell.count >= count]
-        has_moved_more = abs(own.change) > abs(mean_of(others).change)
-        return has_moved_more and _shows(
-            own, design.contrast_estimates(first_launches(own, count), others), tests
-        )
+        return _shows(own, design.contrast_estimates(base, new), tests)
 
     def _design(self, metric: str) -> Design:
         if metric not in self._designs:

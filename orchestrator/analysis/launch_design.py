@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from functools import cache, cached_property
 from operator import sub
 
 from msgspec import Struct
@@ -50,22 +51,53 @@ class Launches(Struct, frozen=True):
         return Noise(noise.deviation / math.sqrt(2), noise.freedom)
 
 
+class Siblings:
+    """Cells that share their launches. Each leaves once it is settled, so some have more than others."""
+
+    def __init__(self, cells: list[Launches]) -> None:
+        self.cells = cells
+        # A large grid asks the same for each of its cells.
+        self.with_at_least, self.mean = cache(self._with_at_least), cache(self._mean)
+        self.residual_noise = cache(self._residual_noise)
+
+    @cached_property
+    def shared_launches(self) -> int:
+        """The most that two of them have."""
+        return sorted(cell.count for cell in self.cells)[-2]
+
+    def _with_at_least(self, count: int) -> list[Launches]:
+        return [first_launches(cell, count) for cell in self.cells if cell.count >= count]
+
+    def _mean(self, count: int) -> Launches:
+        cells = self.with_at_least(count)
+        base = [mean([cell.base[launch] for cell in cells]) for launch in range(count)]
+        new = [mean([cell.new[launch] for cell in cells]) for launch in range(count)]
+        return Launches(base, new, cells[0].are_paired)
+
+    def _residual_noise(self, count: int) -> Noise:
+        """Of a cell about their mean, which costs one cell's degrees of freedom."""
+        cells = self.with_at_least(count)
+        noise = pooled(_contrast(cell, self.mean(count)).noise for cell in cells)
+        return Noise(noise.deviation, noise.freedom * (len(cells) - 1) / len(cells))
+
+
 class Design:
     """Of one metric."""
 
     def __init__(self, pairs: Sequence[BothSides], metric: str, rule: Rule) -> None:
         self._metric, self._rule = metric, rule
-        self._siblings: dict[Hashable, list[Launches]] = defaultdict(list)
+        siblings: dict[Hashable, list[Launches]] = defaultdict(list)
         unpaired: dict[str | None, list[tuple[Hashable, Noise]]] = defaultdict(list)
         paired: dict[str | None, list[tuple[Hashable, Noise]]] = defaultdict(list)
         for base, new in pairs:
             if metric in base.per_launch and metric in new.per_launch:
                 launches, groups = self.launches(base, new), (base.launch_group, new.launch_group)
-                self._siblings[groups].append(launches)
+                siblings[groups].append(launches)
                 unpaired[new.hardware].append((("base", base.launch_group), noise_of(launches.base)))
                 unpaired[new.hardware].append((("new", new.launch_group), noise_of(launches.new)))
                 if launches.are_paired:
                     paired[new.hardware].append((groups, launches.paired_noise))
+        self._siblings = {groups: Siblings(cells) for groups, cells in siblings.items()}
         self._unpaired = {hardware: pooled_over_launches(found) for hardware, found in unpaired.items()}
         self._paired = {hardware: pooled_over_launches(found) for hardware, found in paired.items()}
 
@@ -80,7 +112,7 @@ class Design:
         # A base may have run on for another pair, while the machine drifted.
         return first_launches(Launches(before, after, are_paired=True), min(len(before), len(after)))
 
-    def siblings(self, base: CellResult, new: CellResult) -> list[Launches]:
+    def siblings(self, base: CellResult, new: CellResult) -> Siblings:
         """Of all the cells that share these two's launches, themselves included."""
         return self._siblings[base.launch_group, new.launch_group]
 
@@ -105,35 +137,35 @@ class Design:
             estimates += [_estimate(self._metric, launches, bound) for bound in bounds]
         return estimates
 
-    def contrast_estimates(self, cell: Launches, others: Sequence[Launches]) -> list[Estimate]:
-        """Of a cell against the others of its launches, which cancels the noise that a launch gives to all.
+    def mean_estimates(self, base: CellResult, new: CellResult) -> list[Estimate]:
+        """Of the mean over the cells that share all these two's launches."""
+        return self.estimates(base, new, self.siblings(base, new).mean(self.launches(base, new).count))
 
-        All have equally many launches.
+    def contrast_estimates(self, base: CellResult, new: CellResult) -> list[Estimate]:
+        """Of a cell against its siblings, which cancels the noise that a launch gives to all.
+
+        None for a cell that only stayed behind while the others moved.
         """
-        own = contrast(cell, mean_of(others))
-        cells = [cell, *others]
-        whole = mean_of(cells)
-        residual = pooled(contrast(one, whole).noise for one in cells)
-        # Each cell is part of the whole, which shrinks its residual and costs one cell's freedom.
-        share = len(others) / len(cells)
-        of_all = Noise(max(own.noise.deviation, residual.deviation / share), residual.freedom * share)
-        return [_estimate(self._metric, own, noise) for noise in (own.noise, of_all) if noise.deviation]
+        siblings = self.siblings(base, new)
+        own = self.launches(base, new)
+        own = first_launches(own, min(own.count, siblings.shared_launches))
+        whole, cells = siblings.mean(own.count), len(siblings.with_at_least(own.count))
+        others_change = (cells * whole.change - own.change) / (cells - 1)
+        if abs(own.change) <= abs(others_change):
+            return []
+        contrast, residual = _contrast(own, whole), siblings.residual_noise(own.count)
+        of_all = Noise(max(contrast.noise.deviation, residual.deviation), residual.freedom)
+        return [
+            _estimate(self._metric, contrast, noise) for noise in (contrast.noise, of_all) if noise.deviation
+        ]
 
 
 def first_launches(launches: Launches, count: int) -> Launches:
     return Launches(launches.base[:count], launches.new[:count], launches.are_paired and count > 1)
 
 
-def mean_of(cells: Sequence[Launches]) -> Launches:
-    """Over the launches that they all have."""
-    count = min(cell.count for cell in cells)
-    base = [mean([cell.base[launch] for cell in cells]) for launch in range(count)]
-    new = [mean([cell.new[launch] for cell in cells]) for launch in range(count)]
-    return Launches(base, new, cells[0].are_paired and count > 1)
-
-
-def contrast(cell: Launches, others: Launches) -> Launches:
-    return Launches(list(map(sub, cell.base, others.base)), list(map(sub, cell.new, others.new)), False)
+def _contrast(cell: Launches, whole: Launches) -> Launches:
+    return Launches(list(map(sub, cell.base, whole.base)), list(map(sub, cell.new, whole.new)), False)
 
 
 def _of_one_sweep(base: CellResult, new: CellResult) -> bool:

@@ -5,10 +5,11 @@ grid:
   # Real weights, for the recall. The full size's own model and engines: model=qwen3-8b-mini 'backend=[vllm,sglang]'
   model: [smollm2-135m]
   backend: [sglang]
-  input_len: [32, 128, 384]
+  input_len: [32, 56, 96]
 workload:
-  output_len: 16
-  concurrency: 4
-  requests: 4
-kv_budget: 22.5MiB  # 1,024 tokens at 16 bits: only the longest batch overflows
+  output_len: 12
+  concurrency: 2
+  requests: 2
+rounds: 1  # the time is better spent on further launches
+kv_budget: 4050KiB  # 180 tokens at 16 bits: only the longest batch overflows
 stand_ins: {vllm: vllm 0.26.0}
