@@ -9,7 +9,7 @@ def test_on_real_sglang_fp8_holds_twice_the_tokens(project):
     project.cli("+sweep=long_context", "grid.input_len=[32]", "compare.budget_s=1", timeout_s=900)
     plain, fp8 = project.export()
     assert [(row["status"], row["alternation"]) for row in (plain, fp8)] == [("ok", "rounds")] * 2
-    assert (plain["kv_capacity_tokens"], fp8["kv_capacity_tokens"]) == (180, 360)
+    assert (plain["kv_capacity_tokens"], fp8["kv_capacity_tokens"]) == (256, 512)
     assert (plain["kv_cache_dtype"], fp8["kv_cache_dtype"]) == ("bfloat16", "fp8_e4m3")
     assert (plain["start"], fp8["start"]) == ("fork", "fork")
     assert (fp8["attention_backend"], fp8["backend_version"]) == ("torch_native", "0.5.16")

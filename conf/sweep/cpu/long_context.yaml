@@ -8,8 +8,8 @@ grid:
   input_len: [32, 56, 96]
 workload:
   output_len: 12
-  concurrency: 2
-  requests: 2
+  concurrency: 3
+  requests: 3
 rounds: 1  # the time is better spent on further launches
-kv_budget: 4050KiB  # 180 tokens at 16 bits: only the longest batch overflows
+kv_budget: 5760KiB  # 256 tokens at 16 bits: only the longest batch overflows
 stand_ins: {vllm: vllm 0.26.0}
