@@ -32,6 +32,7 @@ compare:
   base: auto
   question: changes
   compression: true
+  models: false
   max_launches: 30
   budget_s: 3600
   metrics: null
@@ -39,6 +40,8 @@ compare:
   thresholds_pct: {}
   noise_pct: {}
   profile: false
+search:
+  budget_s: null
 models: {}
 backends: {}
 timeouts:

@@ -9,12 +9,14 @@ from statistics import fmean
 from msgspec.structs import replace
 
 from orchestrator.analysis.curves import Curve, Point, backend_comparisons, backend_curves, compression_curves
+from orchestrator.analysis.efficiency import with_costs
 from orchestrator.analysis.findings import annotate
 from orchestrator.analysis.identity import AXES, position_on, why_different
 from orchestrator.analysis.kv_findings import compression_not_applied, quality_drop
 from orchestrator.analysis.naming import further_axes
 from orchestrator.analysis.pairing import compression_pairs
 from orchestrator.analysis.policy import Policy
+from orchestrator.analysis.recommendation import recommend
 from orchestrator.analysis.subject import has_finding
 from orchestrator.records.field import Field
 from orchestrator.records.method import UNCOMPRESSED
@@ -27,7 +29,9 @@ _line_of = position_on([axis for axis in AXES if axis is not INPUT_LEN])
 
 def with_conclusions(sweep: SweepResults, policy: Policy) -> SweepResults:
     """With its findings too, which the sentences draw on."""
-    sweep = replace(sweep, cells=annotate(sweep.cells, policy))
+    cells = with_costs(annotate(sweep.cells, policy), sweep.gpu_hour_price)
+    cells, recommendations = recommend(cells, policy, sweep.gpu_hour_price)
+    sweep = replace(sweep, cells=cells)
     further = further_axes(sweep.cells)
     broken = [new for base, new in compression_pairs(sweep.cells) if base.status == "ok" and new.is_broken]
     broken_by_line = defaultdict(list)
@@ -40,7 +44,7 @@ def with_conclusions(sweep: SweepResults, policy: Policy) -> SweepResults:
     for comparison in backend_comparisons(sweep):
         sentences += [_about_backends(curve, further) for curve in backend_curves(comparison, policy)]
         sentences += _not_compared(comparison)
-    return replace(sweep, conclusions=sentences)
+    return replace(sweep, conclusions=recommendations + sentences)
 
 
 def _about_compression(curve: Curve, further: list[Field], broken: list[CellResult]) -> str:
@@ -52,7 +56,9 @@ def _about_compression(curve: Curve, further: list[Field], broken: list[CellResu
         answer = "The engine did not apply it, so this says nothing about the method."
     else:
         may_pay = [point for point in curve.points if not point.judgement.no_better]
-        answer = _where_it_pays(curve.points, _catches(broken, has_dropped)) + _unsettled(method, may_pay)
+        answer = _where_it_pays(curve.points, _catches(curve, broken, has_dropped)) + _unsettled(
+            method, may_pay
+        )
     return f"{subject}: {method} {_speeds(curve, 'no compression')}. {answer} {_quality(curve, has_dropped)}"
 
 
@@ -62,6 +68,9 @@ def _about_backends(curve: Curve, further: list[Field]) -> str:
     scores = [judgement for point in curve.points for judgement in curve.judge.quality(point.base, point.new)]
     has_dropped = any(judgement.verdict == "regressed" for judgement in scores)
     answer = _which_is_faster(curve) + _unsettled(backend, curve.points)
+    for name, of_base in ((curve.base.backend, True), (backend, False)):
+        if _misses_limits(curve, of_base):
+            answer += f" {name} {_misses_limits(curve, of_base)}."
     return (
         f"{subject}: {backend} {_speeds(curve, curve.base.backend)}. {answer} {_quality(curve, has_dropped)}"
     )
@@ -82,7 +91,9 @@ def _not_compared(comparison: Sequence[Pair]) -> list[str]:
 
 def _subject(result: CellResult, named_by: list[Field], further: list[Field]) -> str:
     parts = [field.of(result) for field in named_by if field.of(result) not in (UNCOMPRESSED, None)]
-    parts += [f"{axis.name}={axis.of(result)}" for axis in further]
+    parts += [
+        f"{axis.name}={axis.of(result)}" for axis in further if not axis.key or axis.of(result) is not None
+    ]
     return " ".join(parts)
 
 
@@ -114,15 +125,26 @@ def _where_it_pays(points: list[Point], catches: list[str]) -> str:
     return f"{claim}, but {' and '.join(catches)}." if catches else f"{claim}."
 
 
-def _catches(broken: list[CellResult], has_quality_dropped: bool) -> list[str]:
+def _catches(curve: Curve, broken: list[CellResult], has_quality_dropped: bool) -> list[str]:
     catches = []
     for status, outcome in (("failed", "it failed"), ("invalid", "it could not be measured")):
         lengths = sorted(result.input_len or 0 for result in broken if result.status == status)
         if lengths:
             catches.append(f"{outcome} at {', '.join(f'{length:,}' for length in lengths)} tokens")
+    if _misses_limits(curve):
+        catches.append(f"it {_misses_limits(curve)}")
     if has_quality_dropped:
         catches.append("quality dropped")
     return catches
+
+
+def _misses_limits(curve: Curve, of_base: bool = False) -> str:
+    sides = [point.base if of_base else point.new for point in curve.points]
+    missing = [side for side in sides if not side.meets_limits]
+    lengths = ", ".join(f"{side.input_len:,}" for side in missing if side.input_len)
+    if not missing:
+        return ""
+    return f"misses the limits at {lengths} tokens" if lengths else "misses the limits"
 
 
 def _which_is_faster(curve: Curve) -> str:

@@ -18,6 +18,7 @@ from orchestrator.records.result import (
     COMPRESSION_METHOD,
     INPUT_LEN,
     MAX_RATE,
+    MAX_USERS,
     MEAN_E2EL,
     OUTPUT_THROUGHPUT,
     RULES,
@@ -26,7 +27,12 @@ from orchestrator.records.result import (
 from orchestrator.records.sweep import SweepResults
 from orchestrator.records.verdict import Judgement, Pair
 
-_MEASURES = {MAX_RATE: "highest rate", MEAN_E2EL: "speed by mean E2EL", OUTPUT_THROUGHPUT: "output tokens/s"}
+_MEASURES = {
+    MAX_RATE: "highest rate",
+    MAX_USERS: "most users",
+    MEAN_E2EL: "speed by mean E2EL",
+    OUTPUT_THROUGHPUT: "output tokens/s",
+}
 
 
 class Point(Struct, frozen=True):
@@ -90,7 +96,7 @@ def _lines_by_length(pairs: Sequence[BothSides], along: Field) -> Iterator[list[
 
 def _has_speed(result: CellResult) -> bool:
     """A search that met its limits at no rate has none: its throughput is that of some rate that failed."""
-    metric = MAX_RATE if result.rate == "search" else OUTPUT_THROUGHPUT
+    metric = result.searched_for or OUTPUT_THROUGHPUT
     return result.status == "ok" and metric.name in result.per_launch
 
 
@@ -109,8 +115,9 @@ def _curve(line: list[BothSides], judge: Judge) -> Curve | None:
 
 
 def _measure_of_speed(results: Sequence[CellResult]) -> Field:
-    if all(result.max_rate for result in results):
-        return MAX_RATE
+    for found in (MAX_RATE, MAX_USERS):
+        if all(map(found.of, results)):
+            return found
     # A server that keeps up with an open loop has the throughput that it was offered.
     if any(result.trace or has_finding(result, load_bound) for result in results):
         return MEAN_E2EL

@@ -38,7 +38,7 @@ def histories(sweeps: Sequence[tuple[Sweep, Sequence[CellResult]]], policy: Poli
     followed = []
     for track in _tracks(sweeps):
         newest = track.runs[-1].result
-        followed += [(track, metric) for metric in policy.metrics_for(newest.rate, newest.per_launch)]
+        followed += [(track, metric) for metric in policy.metrics_for(newest, newest.per_launch)]
     figures = Counter(metric in SPEED_METRICS for _, metric in followed)
     noises = defaultdict(list)
     for track, metric in followed:

@@ -16,8 +16,10 @@ from orchestrator.records.result import (
     FIELDS,
     INPUT_LEN,
     MODEL,
+    SETTINGS,
     CellResult,
     fields_of,
+    setting_field,
 )
 
 # A file is identified by its digest, wherever it lies. The last two are only in the results of other tools.
@@ -27,7 +29,7 @@ _WORKLOAD = (
 )
 _GPU_TYPE, _EXTRA_BODY = fields_of(CellResult.gpu_type, CellResult.extra_body)
 BASIC_AXES = (MODEL, BACKEND, INPUT_LEN, COMPRESSION_METHOD)  # every grid has them
-FURTHER_AXES = (*(field for field in _WORKLOAD if field is not INPUT_LEN), _GPU_TYPE)
+FURTHER_AXES = (*(field for field in _WORKLOAD if field is not INPUT_LEN), _GPU_TYPE, SETTINGS)
 AXES = (*BASIC_AXES, *FURTHER_AXES)
 
 _HARDWARE = fields_of(CellResult.hardware, CellResult.gpus, CellResult.gpu_type)
@@ -40,15 +42,16 @@ RATE_ROUNDING = 0.005  # other tools print requests/s to two decimals
 
 def position_on(axes: Sequence[Field]) -> Callable[[CellResult], Hashable]:
     """Makes a function that gives a result's values on these axes."""
-    plain = [axis.attribute for axis in axes if axis is not _EXTRA_BODY]
+    mappings = [axis for axis in axes if axis in (_EXTRA_BODY, SETTINGS) or axis.key]  # they cannot be hashed
+    plain = [axis.attribute for axis in axes if axis not in mappings]
     values_of = attrgetter(*plain) if plain else lambda _: ()
-    if _EXTRA_BODY in axes:  # a mapping cannot be hashed
-        return lambda result: (values_of(result), _as_key(result.extra_body))
+    if mappings:
+        return lambda result: (values_of(result), *[_as_key(axis.of(result)) for axis in mappings])
     return values_of
 
 
-def _as_key(extra_body: object) -> bytes | None:
-    return msgspec.json.encode(extra_body, order="sorted") if extra_body else None
+def _as_key(value: object) -> bytes | None:
+    return None if value in (None, {}) else msgspec.json.encode(value, order="sorted")
 
 
 @cache
@@ -77,10 +80,17 @@ def lines_along(results: Iterable[CellResult], *along: Field) -> list[list[CellR
 def varying(results: Sequence[CellResult], fields: Iterable[Field] = AXES) -> list[Field]:
     found = []
     for field in fields:
-        values = list(map(attrgetter(field.attribute), results))
+        values = list(map(field.of if field.key else attrgetter(field.attribute), results))
         if values and values.count(values[0]) < len(values):
             found.append(field)
     return found
+
+
+def setting_axes(results: Iterable[CellResult]) -> list[Field]:
+    """One for each name that any of them has."""
+    return list(
+        map(setting_field, dict.fromkeys(name for result in results for name in result.settings or ()))
+    )
 
 
 def why_different(base: CellResult, new: CellResult, along: Field) -> str | None:
@@ -118,7 +128,7 @@ def _workload_differences(base: CellResult, new: CellResult, along: Field) -> li
     position_of = _position_apart_from(along)
     if position_of(base) == position_of(new):
         return []
-    fields = [COMPRESSION_METHOD, *_WORKLOAD]
+    fields = [COMPRESSION_METHOD, SETTINGS, *_WORKLOAD]
     differing = [field for field in fields if field is not along and field.of(base) != field.of(new)]
     if not (base.is_imported or new.is_imported):
         return differing

@@ -10,7 +10,7 @@ from orchestrator.analysis.identity import why_different
 from orchestrator.analysis.launch_design import Design, Launches
 from orchestrator.analysis.policy import QUALITY, SPEED_METRICS, Policy
 from orchestrator.analysis.statistics import Estimate, decide
-from orchestrator.records.result import BACKEND, FIELDS, MAX_RATE, RECALL, CellResult, Score
+from orchestrator.records.result import BACKEND, FIELDS, RECALL, CellResult, Score
 from orchestrator.records.verdict import STATUS, Compared, Judgement, Pair, Verdict
 
 # The chance of a false alarm is halved between a cell's own test and those of its launch, which halve theirs.
@@ -99,7 +99,7 @@ class Judge:
         ]
 
     def metrics(self, base: CellResult, new: CellResult) -> list[str]:
-        return self.policy.metrics_for(new.rate, base.per_launch.keys() & new.per_launch.keys())
+        return self.policy.metrics_for(new, base.per_launch.keys() & new.per_launch.keys())
 
     def _incomparable(self, base: CellResult, new: CellResult, reason: str) -> list[Judgement]:
         unjudged = Judgement(metric=STATUS, verdict="incomparable", reason=reason)
@@ -151,8 +151,9 @@ def judge_failure(base: CellResult, new: CellResult) -> Judgement | None:
     """A regression that has no figure: what worked now fails through the engine, or meets no limit."""
     if base.status == "ok" and new.fails_through_the_engine:
         return replace(_unjudged(base, new), verdict="regressed")
-    if base.max_rate and new.status == "ok" and not new.max_rate:
-        return Judgement(metric=MAX_RATE.name, base=base.max_rate, verdict="regressed", reason=new.note)
+    found = base.searched_for
+    if found and found.of(base) and new.status == "ok" and not found.of(new):
+        return Judgement(metric=found.name, base=found.of(base), verdict="regressed", reason=new.note)
     return None
 
 

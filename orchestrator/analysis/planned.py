@@ -15,6 +15,7 @@ def planned_result(cell: Cell) -> CellResult:
         backend=setup.backend_name,
         compression=cell.compression,
         gpu_type=setup.gpu_type,
+        settings=setup.settings or None,
         file_digest=cell.load.file_digest,
         dummy_weights=setup.dummy_weights,
         kv_budget_bytes=setup.kv_budget_bytes,

@@ -12,6 +12,7 @@ from orchestrator.records.config import Compare
 from orchestrator.records.field import Rule
 from orchestrator.records.result import (
     MAX_RATE,
+    MAX_USERS,
     MEAN_E2EL,
     OUTPUT_THROUGHPUT,
     RULES,
@@ -34,7 +35,9 @@ _DEFAULT_FIELDS = fields_of(
     CellResult.p99_tpot_ms,
     CellResult.kv_capacity_tokens,
 )
-SPEED_METRICS = {field.name for field in (OUTPUT_THROUGHPUT, _REQUEST_THROUGHPUT, MAX_RATE, MEAN_E2EL)}
+SPEED_METRICS = {
+    field.name for field in (OUTPUT_THROUGHPUT, _REQUEST_THROUGHPUT, MAX_RATE, MAX_USERS, MEAN_E2EL)
+}
 DEFAULT_METRICS = (*(field.name for field in _DEFAULT_FIELDS), QUALITY)
 
 
@@ -43,6 +46,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     metrics: tuple[str, ...]
     are_metrics_chosen: bool  # by the user
     only_regressions: bool
+    compares_models: bool
     quality_threshold_pct: float
 
     def rule_for_score(self, name: str) -> Rule:
@@ -53,12 +57,12 @@ class Policy(Struct, frozen=True, kw_only=True):
             noise_pct=SCORE_NOISE_PCT,
         )
 
-    def metrics_for(self, rate: object, known: Container[str]) -> list[str]:
+    def metrics_for(self, result: CellResult, known: Container[str]) -> list[str]:
         """`known` are the metrics that both sides have."""
         metrics = self.metrics
         if not self.are_metrics_chosen:
-            if rate == "search":  # latencies at two different rates say nothing
-                metrics = (MAX_RATE.name, _KV_CAPACITY.name)
+            if result.searched_for:  # latencies at two different loads say nothing
+                metrics = (result.searched_for.name, _KV_CAPACITY.name)
             elif OUTPUT_THROUGHPUT.name not in known:  # some tools save only the other throughput
                 metrics = (_REQUEST_THROUGHPUT.name, *metrics)
         return [metric for metric in metrics if metric in known]
@@ -87,6 +91,7 @@ def policy_for(settings: Compare) -> Policy:
         metrics=settings.metrics or defaults,
         are_metrics_chosen=bool(settings.metrics),
         only_regressions=settings.question == "regressions",
+        compares_models=settings.models,
         quality_threshold_pct=settings.thresholds_pct.get(QUALITY, QUALITY_THRESHOLD_PCT),
     )
 

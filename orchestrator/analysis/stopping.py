@@ -1,7 +1,7 @@
 """When a pair of cells has had enough launches."""
 
 from orchestrator.analysis.judge import Judge
-from orchestrator.records.result import MAX_RATE, MEAN_E2EL, OUTPUT_THROUGHPUT, CellResult
+from orchestrator.records.result import MEAN_E2EL, OUTPUT_THROUGHPUT, CellResult
 
 LEAST_LAUNCHES = 2
 LEAST_LAUNCHES_FOR_ALARM = 3  # with fewer, an engine far noisier than we assume would go unnoticed
@@ -36,8 +36,8 @@ def backends_are_settled(judge: Judge, base: CellResult, new: CellResult, launch
 def compression_is_settled(judge: Judge, plain: CellResult, compressed: CellResult, launches: int) -> bool:
     """It pays, or a gain is ruled out."""
     metric = OUTPUT_THROUGHPUT.name
-    if plain.rate == "search":
-        metric = MAX_RATE.name
+    if plain.searched_for:
+        metric = plain.searched_for.name
     elif plain.rate or plain.trace:
         metric = MEAN_E2EL.name
     if metric not in plain.per_launch or metric not in compressed.per_launch:

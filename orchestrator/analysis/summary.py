@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from msgspec.structs import asdict, replace
 
 from orchestrator.analysis.buffering import buffered_share, without_unproven_times
+from orchestrator.analysis.efficiency import with_efficiency
 from orchestrator.analysis.metrics import (
     can_check,
     duration_s,
@@ -23,10 +24,17 @@ from orchestrator.analysis.metrics import (
     timings,
 )
 from orchestrator.analysis.noise import round_errors_pct
-from orchestrator.records.config import latency_limits_ms
 from orchestrator.records.failure import Cause
 from orchestrator.records.measurement import Measurement, Readings, Sample
-from orchestrator.records.result import MAX_RATE, MEAN_LATENCIES, RULES, STARTUP, CellResult, fields_of
+from orchestrator.records.result import (
+    MAX_RATE,
+    MAX_USERS,
+    MEAN_LATENCIES,
+    RULES,
+    STARTUP,
+    CellResult,
+    fields_of,
+)
 
 MAX_REASON_CHARS = 600
 ENOUGH_SAMPLES = 8
@@ -66,6 +74,8 @@ def summarize(
     result = _with_timings(result, measurements, requests)
     result = _with_cache_hits(result, measured_rounds(all_requests))
     result = _with_open_loop(result, measurements, requests)
+    result = _with_max_users(result, measurements)
+    result = with_efficiency(result)
     result = _with_cold_round(result, all_requests)
     return _with_quality(result, measurements[0])
 
@@ -73,7 +83,8 @@ def summarize(
 def launch_figures(measurement: Measurement, all_requests: pa.Table) -> dict[str, float]:
     """The launch is the replicate, so comparisons need each one's own figures."""
     requests = measured(without_unproven_times(all_requests))
-    figures = timings(requests) | asdict(measurement.facts) | {MAX_RATE.name: measurement.max_rate}
+    searched = {MAX_RATE.name: measurement.max_rate, MAX_USERS.name: measurement.max_users}
+    figures = timings(requests) | asdict(measurement.facts) | searched
     return {metric: float(f"{value:.7g}") for metric, value in figures.items() if metric in RULES and value}
 
 
@@ -171,7 +182,7 @@ def _with_timings(result: CellResult, launches: Sequence[Measurement], requests:
         by_round=max(map(_by_round, rounds_of_launches), key=_unevenness),
         round_error_pct=round_errors_pct(rounds_of_launches[0]) if len(launches) == 1 else {},
     )
-    limits_ms = latency_limits_ms(result.max_ttft_ms, result.max_tpot_ms, result.max_e2el_ms)
+    limits_ms = result.limits_ms
     if limits_ms and can_check(requests, limits_ms):
         good = meeting_limits(requests, limits_ms)
         result = replace(result, request_goodput=good / duration_s(requests), attainment=good / len(requests))
@@ -217,6 +228,11 @@ def _with_open_loop(result: CellResult, launches: Sequence[Measurement], request
         ).as_py(),
         max_rate=fmean(max_rates) if len(max_rates) == len(launches) else None,
     )
+
+
+def _with_max_users(result: CellResult, launches: Sequence[Measurement]) -> CellResult:
+    found = _known(launch.max_users for launch in launches)
+    return replace(result, max_users=fmean(found)) if len(found) == len(launches) else result
 
 
 def _with_cold_round(result: CellResult, all_requests: pa.Table) -> CellResult:

@@ -1,5 +1,8 @@
 """Print a sweep's results, one row for each cell."""
 
+from msgspec.structs import replace
+
+from orchestrator.analysis.efficiency import with_costs
 from orchestrator.cli.arguments import Parser
 from orchestrator.cli.output import print_results
 from orchestrator.report.formats import result_rows
@@ -13,13 +16,16 @@ def main(argv: list[str]) -> int:
     parser.add_optional_sweep("latest", "latest")
     parser.add_format("table", "json", "csv")
     arguments = parser.parse(argv)
-    store = existing_store(arguments.config().output_dir)
+    config = arguments.config()
+    store = existing_store(config.output_dir)
 
     from orchestrator.store.tracking import Tracker
 
     tracker = Tracker(store, create=False)
     sweep = tracker.find_sweep(arguments.sweep)
     stored = tracker.results(sweep)
+    if config.gpu_hour_price:
+        stored = replace(stored, cells=with_costs(stored.cells, config.gpu_hour_price))
     if len(stored.cells) < sweep.cells:
         say(f"MLflow has {len(stored.cells)} of this sweep's {sweep.cells} cells ({sweep.status}).")
     if arguments.format == "json":

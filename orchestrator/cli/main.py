@@ -21,6 +21,7 @@ VERBS = (
     "rebuild",
     "nightly",
     "list",
+    "delete",
     "export",
     "report",
     "compare",

@@ -1,18 +1,22 @@
 """Show a sweep's cells and launches. Starts nothing."""
 
 from collections.abc import Iterator
+from datetime import timedelta
 
 from orchestrator.analysis.findings import annotate
 from orchestrator.analysis.planned import planned_result
 from orchestrator.analysis.policy import policy_for
 from orchestrator.cli.arguments import Parser
 from orchestrator.cli.output import print_findings, print_planned_cells
+from orchestrator.plan.estimates import Estimates
+from orchestrator.plan.forecast import forecast
 from orchestrator.records.plan import Plan
 from orchestrator.records.result import CellResult
 from orchestrator.report.formats import result_rows
 from orchestrator.terminal import show
 from orchestrator.terminal.tables import show_json, show_table
 from orchestrator.text import as_text, counted
+from orchestrator.workflows.earlier_sweeps import earlier_results_here
 from orchestrator.workflows.planning import launch_count, plan_to_show
 
 
@@ -46,8 +50,23 @@ def print_plan(plan: Plan, results: list[CellResult]) -> None:
     print_findings(results)
     for remark in _remarks(plan, results):
         show(f"\n{remark}")
+    if launches:
+        show(f"\n{_expectation(plan)}")
     skipped = sum(result.status == "skipped" for result in results)
     show(f"\n{counted(len(results), 'cell')} ({skipped} skipped) in {launch_count(plan)}")
+
+
+def _expectation(plan: Plan) -> str:
+    has_gpus = any(group.setup.gpus for group in plan.groups)
+    earlier = [result for result in earlier_results_here(plan.config) if bool(result.gpus) == has_gpus]
+    estimates = Estimates(plan, earlier)
+    expected = forecast(plan, estimates)
+    least, most = (timedelta(seconds=round(taken_s)) for taken_s in expected.device_s)
+    cost = ", at a cost of {:,.2f} to {:,.2f}".format(*expected.cost) if expected.cost else ""
+    basis = (
+        "earlier sweeps of this name" if estimates.are_informed else "a guess for a 7B model on a large GPU"
+    )
+    return f"Expected {'GPU' if has_gpus else 'device'} time: {least} to {most}{cost}, by {basis}."
 
 
 def _remarks(plan: Plan, results: list[CellResult]) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Benchmark LLM serving over a grid of model x backend x input length x KV compression.
 
   python -m orchestrator +sweep=NAME [key=value ...]       run a sweep
+  python -m orchestrator url=URL [key=value ...]           measure a running server
   python -m orchestrator plan +sweep=NAME [key=value ...]  show its cells and launches
   python -m orchestrator check +sweep=NAME [--launch]      can this machine or cluster run it?
   python -m orchestrator prepare +sweep=NAME               fetch its engines and weights, and run nothing
@@ -8,6 +9,7 @@
   python -m orchestrator rebuild                           fill MLflow again from the journals
   python -m orchestrator nightly +sweep=NAME               newest versions against the baseline
   python -m orchestrator list                              sweeps so far
+  python -m orchestrator delete SWEEP                      remove one, after asking
   python -m orchestrator export SWEEP                      results as a table, JSON or CSV
   python -m orchestrator report SWEEP --output FILE        the answer and its charts, as HTML
   python -m orchestrator compare BASE NEW                  verdicts, and what differed

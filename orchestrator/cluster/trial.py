@@ -15,6 +15,7 @@ from orchestrator.cluster.pool import Pool
 from orchestrator.cluster.progress import Progress
 from orchestrator.plan.estimates import Estimates
 from orchestrator.plan.grid import only_cells
+from orchestrator.records.config import Search
 from orchestrator.records.plan import Plan
 from orchestrator.store.journal import Journal
 from orchestrator.store.ledger import Ledger
@@ -54,5 +55,7 @@ def _as_trial(plan: Plan) -> Plan:
         repeats=1,
         pairs=(),
         compression_pairs=(),
+        choices=(),
+        config=replace(plan.config, search=Search()),
         interim_checks=1,
     )

@@ -33,6 +33,18 @@ def _refuse_unknown_keys(data: Any, schema: type[Section], where: str) -> None:
     for key, value in data.items():
         if key not in types:
             nested = [f"{name}.{key}" for name, t in sections.items() if key in t.__struct_fields__]
+            if nested == [f"workload.{key}"] and isinstance(value, list):
+                raise UsageError(
+                    f"unknown key '{key}'; several values make an axis: grid.{key}={_as_typed(value)}"
+                )
             raise unknown("key", f"{where}{key}", [where + name for name in nested or types])
+        if where == "workload." and isinstance(value, list):
+            raise UsageError(
+                f"workload.{key} takes one value; several make an axis: grid.{key}={_as_typed(value)}"
+            )
         if key in sections:
             _refuse_unknown_keys(value, sections[key], f"{where}{key}.")
+
+
+def _as_typed(values: list[Any]) -> str:
+    return f"[{','.join(map(str, values))}]"

@@ -16,12 +16,13 @@ from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from orchestrator.config.axes import flat_axes, setting_name
 from orchestrator.config.catalog import SHIPPED, Catalog
 from orchestrator.config.check import checked
 from orchestrator.errors import UsageError, unknown
 from orchestrator.known_secrets import remember_secrets
-from orchestrator.records.config import ENGINE_AXES, Compare, Config
-from orchestrator.records.result import BACKEND, FIELDS, CellResult
+from orchestrator.records.config import ENGINE_AXES, SETTING_AXES, Compare, Config
+from orchestrator.records.result import BACKEND, FIELDS, CellResult, setting_field
 from orchestrator.terminal import show
 from orchestrator.text import one_line
 
@@ -40,7 +41,7 @@ class UserConfigsFirst(SearchPathPlugin):
 
 def compose(overrides: Sequence[str], catalog: Catalog) -> Config:
     with _hydra(catalog), hydra.initialize_config_dir(str(SHIPPED), version_base="1.3"):
-        composed = hydra.compose(PRIMARY, [_for_hydra(argument, catalog) for argument in overrides])
+        composed = hydra.compose(PRIMARY, _all_for_hydra(overrides, catalog))
         config = checked(OmegaConf.to_container(composed, resolve=True, throw_on_missing=True), Config)
     remember_secrets(config)
     return config
@@ -55,7 +56,7 @@ def answer_hydra_flags(flags: Sequence[str], overrides: Sequence[str], catalog: 
     with suppress(UsageError):  # for its secrets. Hydra can show a config that is not valid
         compose(overrides, catalog)
     with _hydra(catalog), _through_the_terminal():
-        sys.argv[1:] = [*(_for_hydra(argument, catalog) for argument in overrides), *flags]
+        sys.argv[1:] = [*_all_for_hydra(overrides, catalog), *flags]
         hydra.main(str(SHIPPED), PRIMARY, version_base="1.3")(run_nothing)()
 
 
@@ -77,9 +78,14 @@ def override(key: str, value: Any) -> str:
 def narrowed_to(config: Config, results: Sequence[CellResult]) -> list[str]:
     """Overrides that leave the smallest grid with these cells in it, on whichever backend."""
     overrides = []
-    for axis, values in config.grid.items():
+    for axis, values in flat_axes(config.grid).items():
         if values is not None and axis != BACKEND.name:
-            taken = [FIELDS[axis].of(result) for result in results]
+            is_setting = axis.partition(".")[0] in SETTING_AXES
+            field = setting_field(setting_name(axis)) if is_setting else FIELDS[axis]
+            if is_setting and not any(field.name in (result.settings or ()) for result in results):
+                overrides.append(f"grid.{axis}=null")  # it is another engine's
+                continue
+            taken = [field.of(result) for result in results]
             overrides.append(override(f"grid.{axis}", distinct(taken)))
     # An MLA twin in the whole grid may have implied dummy weights.
     return [*overrides, override("dummy_weights", any(result.dummy_weights for result in results))]
@@ -138,6 +144,18 @@ def _hydra(catalog: Catalog) -> Iterator[None]:
         raise UsageError(f"cannot parse the override of {key}; quote it: \"{key}='TEXT'\"") from None
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, OSError, ValueError) as error:
         raise UsageError(one_line(str(error).partition("Config search path")[0])) from None
+
+
+def _all_for_hydra(overrides: Sequence[str], catalog: Catalog) -> list[str]:
+    """`url=` is short for a backend of kind `endpoint`, as the only one."""
+    arguments = []
+    for argument in overrides:
+        key, _, value = argument.lstrip("+").partition("=")
+        if key == "url":
+            arguments += [override("backends.endpoint.url", value.strip("'\"")), "backend=endpoint"]
+        else:
+            arguments.append(argument)
+    return [_for_hydra(argument, catalog) for argument in arguments]
 
 
 def _for_hydra(argument: str, catalog: Catalog) -> str:

@@ -128,6 +128,11 @@ class Engine:
         """That give it a KV cache of so many tokens, which take so many bytes of each GPU."""
         return {}
 
+    @property
+    def known_arguments(self) -> frozenset[str]:
+        """Those of its default version."""
+        return frozenset()
+
     def can_be_told(self, name: str, value: object) -> bool:
         """Whether an argument could give one of its settings this value."""
         return False

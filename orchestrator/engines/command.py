@@ -3,13 +3,14 @@
 import shlex
 
 from orchestrator.engines.base import Engine, Site
+from orchestrator.engines.installable import flag_words
 from orchestrator.errors import UsageError
 from orchestrator.records.config import BackendConfig
 from orchestrator.records.plan import Launch
 
 
 class Command(Engine):
-    fields = ("command", "env", "gpus", "tensor_parallel", "served_model", "api_key_env")
+    fields = ("command", "args", "env", "gpus", "tensor_parallel", "served_model", "api_key_env")
 
     def check(self, backend: BackendConfig, where: str) -> None:
         super().check(backend, where)
@@ -23,7 +24,18 @@ class Command(Engine):
             )
 
     def command(self, launch: Launch, site: Site) -> list[str]:
-        return [fill(word, site) for word in _words(launch.setup.backend)]
+        """Each of `args` fills its placeholder, or else is added as a flag."""
+        setup = launch.setup
+        words = [
+            word.replace("{tensor_parallel}", str(setup.tensor_parallel)) for word in _words(setup.backend)
+        ]
+        for name, value in setup.backend.args.items():
+            placeholder = f"{{args.{name}}}"
+            if any(placeholder in word for word in words):
+                words = [word.replace(placeholder, str(value)) for word in words]
+            else:
+                words += flag_words(name, value)
+        return [fill(word, site) for word in words]
 
 
 def fill(text: str, site: Site) -> str:

@@ -3,13 +3,14 @@
 import json
 import math
 from collections.abc import Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
 from typing import Any, ClassVar
 
 from msgspec.structs import replace
 
 from orchestrator.engines.base import Engine, Series
 from orchestrator.engines.builds import is_git_ref
-from orchestrator.engines.containers import is_contained, why_unusable
 from orchestrator.errors import UsageError
 from orchestrator.records.config import BackendConfig
 from orchestrator.records.plan import Hardware, Launch, Setup
@@ -118,6 +119,11 @@ class InstallableEngine(Engine):
     def with_context(self, backend: BackendConfig, context_tokens: int) -> BackendConfig:
         return replace(backend, args={self.context_args[0]: context_tokens, **backend.args})
 
+    @cached_property
+    def known_arguments(self) -> frozenset[str]:
+        listing = Path(__file__).with_name("arguments") / f"{self.module}.txt"
+        return frozenset(listing.read_text().split() if listing.exists() else ())
+
     def can_be_told(self, name: str, value: object) -> bool:
         is_plain_value = not str(value).startswith(("{", "<"))
         return name not in _OURS and is_plain_value and (value is not False or self.negates_flags)
@@ -140,19 +146,20 @@ class InstallableEngine(Engine):
             name = first_spelling.get(name, name)  # argparse would take --dp for the start of another flag
             ours = args.get(name)  # such as a compression's hf_overrides, which the user's must not undo
             args[name] = value | ours if isinstance(ours, dict) and isinstance(value, dict) else value
-        return [word for name, value in args.items() for word in self._words(name, value)]
+        return [word for name, value in args.items() for word in flag_words(name, value, self.negates_flags)]
 
-    def _words(self, key: str, value: Any) -> Iterator[str]:
-        name, dot, rest = key.partition(".")
-        flag = name.replace("_", "-") + dot + rest
-        if value is False and self.negates_flags:
-            yield f"--no-{flag}"
-        elif value is True:
-            yield f"--{flag}"
-        elif value is not None and value is not False:
-            yield f"--{flag}"
-            for item in value if isinstance(value, list) else [value]:
-                yield json.dumps(item) if isinstance(item, dict) else str(item)
+
+def flag_words(key: str, value: Any, negates_flags: bool = False) -> Iterator[str]:
+    name, dot, rest = key.partition(".")
+    flag = name.replace("_", "-") + dot + rest
+    if value is False and negates_flags:
+        yield f"--no-{flag}"
+    elif value is True:
+        yield f"--{flag}"
+    elif value is not None and value is not False:
+        yield f"--{flag}"
+        for item in value if isinstance(value, list) else [value]:
+            yield json.dumps(item) if isinstance(item, dict) else str(item)
 
 
 def _check_launcher(backend: BackendConfig, where: str) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from orchestrator.config.axes import argument_name
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.check import checked
 from orchestrator.engines import engine_for
@@ -35,7 +36,7 @@ def backend_settings(name: str, config: Config, catalog: Catalog) -> BackendConf
     merged: dict[str, Any] = {"args": {}, "env": {}}
     for layer in [catalog.load("backend", kind) or {}, *layers]:
         given = checked({**layer, "kind": kind}, BackendConfig, f"backends.{name}.")
-        args = {_argument_name(key): value for key, value in given.args.items()}
+        args = {argument_name(key): value for key, value in given.args.items()}
         merged |= {**layer, "args": merged["args"] | args, "env": merged["env"] | given.env}
     backend = checked({**merged, "kind": kind}, BackendConfig)
     remember_backend_secrets(backend)
@@ -124,11 +125,6 @@ def _default_version(backend: BackendConfig, cuda: Release | None) -> str | None
         version for version in backend.default_version if not too_new or release_of(version) < too_new
     )
     return next(suitable, next(reversed(backend.default_version), None))
-
-
-def _argument_name(key: str) -> str:
-    name, dot, rest = key.lstrip("-").partition(".")
-    return name.replace("-", "_") + dot + rest
 
 
 def _installed_here(backend: BackendConfig) -> bool:

@@ -14,9 +14,9 @@ from orchestrator.errors import UsageError
 from orchestrator.inputs.prompt_files import MOST_BYTES_PER_TOKEN, read_prompts
 from orchestrator.inputs.traces import read_trace
 from orchestrator.records.config import Config, Workload, length_range
-from orchestrator.records.plan import Item, Load
+from orchestrator.records.plan import DEFAULT_REQUESTS, Item, Load
 
-DEFAULT_INPUT_LEN, DEFAULT_OUTPUT_LEN, DEFAULT_REQUESTS = 1024, 256, 32
+DEFAULT_INPUT_LEN, DEFAULT_OUTPUT_LEN = 1024, 256
 MAX_ROUND_INPUT = 2**28  # tokens: a round is encoded before its clock starts, at about 6 bytes each
 TEMPLATE_TOKENS = 128  # room for a chat template around the user's own text
 
@@ -57,12 +57,12 @@ def expand_loads(config: Config, axes: dict[str, list[Any]]) -> list[tuple[dict[
         else:
             load = _synthetic(workload)
         workload = load.workload
-        if workload.concurrency and workload.requests and "concurrency" not in axes:
+        if workload.slots and workload.requests and "concurrency" not in axes:
             load = replace(
-                load, workload=replace(workload, concurrency=min(workload.concurrency, workload.requests))
+                load, workload=replace(workload, concurrency=min(workload.slots, workload.requests))
             )
         # A single stream has no burst to leave out.
-        is_steady = is_steady and (load.workload.concurrency or 0) > 1
+        is_steady = is_steady and load.workload.concurrency not in (None, 1)
         load = replace(load, workload=replace(load.workload, steady_state=is_steady))
         _refuse_oversized(load, config.timeouts.cell_s)
         loads[repr((workload.input_len, point))] = point, load
@@ -78,8 +78,8 @@ def _refuse_contradictions(workload: Workload) -> None:
                     f"a workload takes {field} or {other}, not both; set workload.{other}={off}, "
                     f"or grid.{other}=null if it is an axis"
                 )
-    if workload.rate == "search" and not workload.limits_ms:
-        raise UsageError("rate: search needs a limit: workload.max_ttft_ms, max_tpot_ms or max_e2el_ms")
+    if workload.is_search and not workload.limits_ms:
+        raise UsageError("a search needs a limit: workload.max_ttft_ms, max_tpot_ms or max_e2el_ms")
     if workload.max_input_len and not (workload.trace or workload.prompts):
         raise UsageError("workload.max_input_len selects from a trace or a prompt file; use input_len")
     if workload.steady_state is True and not workload.concurrency:
@@ -97,7 +97,9 @@ def _refuse_contradictions(workload: Workload) -> None:
 
 def _synthetic(workload: Workload) -> Load:
     input_len, output_len = workload.input_len or DEFAULT_INPUT_LEN, workload.output_len or DEFAULT_OUTPUT_LEN
-    requests = workload.requests or max(DEFAULT_REQUESTS, workload.concurrency or 0)
+    requests = workload.requests
+    if not requests and workload.concurrency != "search":  # each trial has a number of its own
+        requests = max(DEFAULT_REQUESTS, workload.slots or 0)
     longest = length_range(input_len, workload.input_range_ratio)[1]
     longest += length_range(output_len, workload.output_range_ratio)[1]
     workload = replace(workload, input_len=input_len, output_len=output_len, requests=requests)

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from contextlib import suppress
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -18,9 +19,12 @@ from orchestrator.records.model import TRANSMLA_IMPORT, Model
 from orchestrator.text import one_line
 
 HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
+SAME_NAME = 0.85
+WITHOUT_SHAPE: dict[str, Any] = {"config": {}}  # under `models`
 
 
-def resolve_model(name: str, config: Config, catalog: Catalog) -> Model:
+def resolve_model(name: str, config: Config, catalog: Catalog, needs_shape: bool = True) -> Model:
+    """A server that someone else configures can be measured without its model's shape, on text."""
     shipped, given = catalog.load("model", name) or {}, config.models.get(name, {})
     base = given.get("base") or shipped.get("base")
     if base:
@@ -30,9 +34,11 @@ def resolve_model(name: str, config: Config, catalog: Catalog) -> Model:
         entry["config"] = given.get("config")
     elif shipped.get("config") and isinstance(given.get("config"), dict):
         entry["config"] = with_changes(shipped["config"], given["config"])
-    if not entry and "/" not in name and not Path(name).expanduser().is_dir():
-        names = [*catalog.files("model"), *config.models]
-        raise unknown("model", name, names, ", or give a hub id (owner/name) or a folder")
+    is_unknown = not entry and "/" not in name and not Path(name).expanduser().is_dir()
+    if not needs_shape and (is_unknown or given == WITHOUT_SHAPE):
+        return Model(name, name, {}, 1)
+    if is_unknown:
+        raise _unknown_model(name, [*catalog.files("model"), *config.models])
     model = checked({"path": name, **entry}, ModelConfig, f"models.{name}.")
     folder = Path(model.path).expanduser()
     if folder.is_dir():
@@ -46,6 +52,16 @@ def resolve_model(name: str, config: Config, catalog: Catalog) -> Model:
     imports = (TRANSMLA_IMPORT,) if converted else ()
     changes = checked_shape(given.get("config") or {}, name)
     return Model(name, path, shape, model.tensor_parallel, imports, changes)
+
+
+def _unknown_model(name: str, names: list[str]) -> UsageError:
+    """A name that is only somewhat like ours is another model, which ours would mislabel."""
+    if get_close_matches(name.lower(), names, n=1, cutoff=SAME_NAME):
+        return unknown("model", name, names)
+    return UsageError(
+        f"unknown model '{name}'; give a hub id (owner/name), a folder with its config.json, "
+        f"or one of {', '.join(sorted(names))}"
+    )
 
 
 def _derived(name: str, base: str, entry: dict[str, Any], config: Config, catalog: Catalog) -> Model:

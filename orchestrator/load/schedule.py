@@ -43,7 +43,7 @@ def warmup(load: Load, items: list[Item]) -> list[Item]:
     """One full batch, or the first seconds of an open loop, with the longest request among them."""
     workload = load.workload
     if items[0].due_s is None:
-        chosen = items[: workload.concurrency]
+        chosen = items[: workload.slots]
     else:
         chosen = [item for item in items if (item.due_s or 0) <= WARMUP_S]
     longest = replace(max(items, key=lambda item: item.input_size), due_s=chosen[-1].due_s)

@@ -6,11 +6,13 @@ from collections.abc import Hashable, Iterable, Sequence
 
 from orchestrator.analysis.identity import position_across_versions
 from orchestrator.analysis.planned import planned_result
-from orchestrator.records.plan import Cell, Launch, Plan
+from orchestrator.records.plan import DEFAULT_REQUESTS, Cell, Launch, Plan
 from orchestrator.records.result import CellResult
 
 # A 7B model on a large GPU. Only their proportions matter once a cell has been timed.
 INPUT_TOKEN_S, OUTPUT_STEP_S, ROUNDS, STARTUP_S = 25e-6, 5e-3, 4, 60.0
+SEARCH_ROUNDS = 8
+PROBE_S = 1.0  # all the start that an endpoint has
 
 
 class _Ratio:
@@ -47,6 +49,8 @@ class Estimates:
             if before and before.cell_s:
                 self.learn_cell(cell.index, before.cell_s)
             startup_s = before and (before.ready_s if group.forks else before.startup_s)
+            if before and group.setup.backend.url:
+                startup_s = PROBE_S
             if startup_s:
                 startups_s.append(startup_s)
         if startups_s:
@@ -84,12 +88,13 @@ class Estimates:
 
 def _guess_s(cell: Cell) -> float:
     workload = cell.workload
-    requests = workload.sent_requests or 1
-    batches = math.ceil(requests / (workload.concurrency or requests))
+    requests = workload.sent_requests or DEFAULT_REQUESTS
+    batches = math.ceil(requests / (workload.slots or requests))
     round_s = (
         requests * cell.load.least_tokens * INPUT_TOKEN_S
         + batches * (workload.output_len or 1) * OUTPUT_STEP_S
     )
     offered_s = requests / workload.rate if isinstance(workload.rate, float) else 0
     replayed_s = (cell.load.items[-1].due_s or 0) / workload.trace_speed if workload.trace else 0
-    return ROUNDS * max(round_s, offered_s, replayed_s)
+    rounds = ROUNDS + SEARCH_ROUNDS if workload.is_search else ROUNDS
+    return rounds * max(round_s, offered_s, replayed_s)

@@ -9,12 +9,14 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from orchestrator.analysis.choice import choices
 from orchestrator.analysis.identity import why_different
 from orchestrator.analysis.pairing import backend_pairs, bases_of, compression_pairs
 from orchestrator.analysis.planned import planned_result
-from orchestrator.analysis.policy import policy_for
+from orchestrator.analysis.policy import Policy, policy_for
 from orchestrator.analysis.stopping import interim_checks
 from orchestrator.engines import engine_for
+from orchestrator.errors import UsageError
 from orchestrator.plan.compression import Choice, MethodsOnOffer
 from orchestrator.plan.kv_fit import kv_fit
 from orchestrator.plan.limits import context_tokens_for, why_impossible
@@ -32,7 +34,7 @@ from orchestrator.records.result import BACKEND, COMPRESSION_METHOD
 Pairs = tuple[tuple[int, int], ...]
 
 
-class _Variant(Struct, frozen=True):
+class _Compressed(Struct, frozen=True):
     """A value of the compression axis, and what it means for one model on one backend."""
 
     compression: Compression
@@ -42,25 +44,47 @@ class _Variant(Struct, frozen=True):
 
 def make_plan(config: Config, inputs: Inputs, hardware: Hardware) -> Plan:
     bases = bases_of({label: backend.kind for label, backend in inputs.backends.items()}, config.compare.base)
-    policy_for(config.compare)  # refuses bad settings before anything runs
+    policy = policy_for(config.compare)  # refuses bad settings before anything runs
     cells: list[Cell] = []
     for model in inputs.models:
-        for plain, variants in _setups(config, inputs, hardware, model):
-            cells += _cells(config, len(cells), model, plain, variants, inputs.loads)
+        for plain, methods in _setups(config, inputs, hardware, model):
+            cells += _cells(config, len(cells), model, plain, methods, inputs.loads)
 
     pairs, unlike_pairs = _pairs(cells, bases)
     is_auto = config.launches == "auto"
-    method_pairs = _compression_pairs(cells) if is_auto and config.compare.compression else ()
-    checks = interim_checks(config.compare.max_launches) if is_auto and (pairs or method_pairs) else 1
+    alternatives = _choices(cells, policy)
+    if config.search.budget_s and not (alternatives and is_auto):
+        raise UsageError(
+            "search.budget_s needs launches=auto, and settings to choose from, such as grid.args.NAME"
+        )
+    if config.search.budget_s:  # it leaves cells out, and so has no pairs to settle
+        pairs = unlike_pairs = ()
+    # Where the question is which is best, further launches go to the contenders only.
+    settles_methods = is_auto and config.compare.compression and not alternatives
+    method_pairs = _compression_pairs(cells) if settles_methods else ()
+    compared = {index for cells_of_one in (*pairs, *method_pairs, *alternatives) for index in cells_of_one}
+    checks = interim_checks(config.compare.max_launches) if is_auto and compared else 1
     for index in {index for pair in pairs for index in pair}:
         setup = cells[index].setup
         probed = is_probed(config.quality, setup, engine_for(setup.backend.kind).installable)
         cells[index] = replace(cells[index], probed=probed)
-    for index in {index for pair in (*pairs, *method_pairs) for index in pair}:
+    for index in compared:
         cells[index] = replace(cells[index], interim_checks=checks)
     repeats = 1 if config.launches == "auto" else config.launches
-    groups = with_starts(_groups(config, cells, bases, compares_methods=bool(method_pairs)), config)
-    return Plan(config, hardware, tuple(cells), groups, repeats, pairs, unlike_pairs, checks, method_pairs)
+    is_choosing = bool(alternatives) and not config.search.budget_s
+    groups = with_starts(_groups(config, cells, bases, bool(method_pairs), is_choosing), config)
+    return Plan(
+        config,
+        hardware,
+        tuple(cells),
+        groups,
+        repeats,
+        pairs,
+        unlike_pairs,
+        checks,
+        method_pairs,
+        alternatives,
+    )
 
 
 def only_cells(plan: Plan, kept: Container[int], why_not_others: str) -> Plan:
@@ -77,6 +101,7 @@ def only_cells(plan: Plan, kept: Container[int], why_not_others: str) -> Plan:
         plan,
         cells=cells,
         groups=tuple(group for group in groups if group.cells),
+        choices=tuple(filter(None, (tuple(i for i in choice if i in kept) for choice in plan.choices))),
         pairs=tuple(pair for pair in plan.pairs if all(index in kept for index in pair)),
         compression_pairs=tuple(
             pair for pair in plan.compression_pairs if all(index in kept for index in pair)
@@ -86,27 +111,27 @@ def only_cells(plan: Plan, kept: Container[int], why_not_others: str) -> Plan:
 
 def _setups(
     config: Config, inputs: Inputs, hardware: Hardware, model: Model
-) -> Iterator[tuple[Setup, list[_Variant]]]:
-    """For each backend and GPU type: the setup without compression, and the variants."""
-    choices = {}
-    for label, backend in inputs.backends.items():
-        _, gpus = gpus_for(model, label, backend, hardware)
+) -> Iterator[tuple[Setup, list[_Compressed]]]:
+    """For each variant of a backend and GPU type: the setup without compression, and those with."""
+    choices = []
+    for variant in inputs.variants:
+        backend = variant.backend
+        _, gpus = gpus_for(model, variant.label, backend, hardware)
         on_offer = MethodsOnOffer(inputs.methods, model, backend, plain_layout(model, backend), bool(gpus))
-        choices[label] = [on_offer.choose(compression) for compression in inputs.compressions]
+        choices.append([on_offer.choose(compression) for compression in inputs.compressions])
     # Whatever a twin is compared with must have dummy weights too.
-    methods = [choice.method for found in choices.values() for choice in found if choice.method]
-    dummy = any(method.needs_dummy_weights for method in methods)
+    dummy = any(choice.method and choice.method.needs_dummy_weights for found in choices for choice in found)
 
     uncompressed = Choice(UNCOMPRESSED, inputs.methods[UNCOMPRESSED])
-    for (label, backend), gpu_type in product(inputs.backends.items(), inputs.gpu_types):
-        setup_for = partial(
-            build_setup, config, hardware, model, label, backend, dummy=dummy, gpu_type=gpu_type
-        )
-        variants = [
-            _Variant(compression, choice, setup_for(choice))
-            for compression, choice in zip(inputs.compressions, choices[label], strict=True)
+    for (variant, its_choices), gpu_type in product(
+        zip(inputs.variants, choices, strict=True), inputs.gpu_types
+    ):
+        setup_for = partial(build_setup, config, hardware, model, variant, dummy=dummy, gpu_type=gpu_type)
+        methods = [
+            _Compressed(compression, choice, setup_for(choice))
+            for compression, choice in zip(inputs.compressions, its_choices, strict=True)
         ]
-        yield setup_for(uncompressed), variants
+        yield setup_for(uncompressed), methods
 
 
 def _cells(
@@ -114,19 +139,17 @@ def _cells(
     first_index: int,
     model: Model,
     plain: Setup,
-    variants: list[_Variant],
+    methods: list[_Compressed],
     loads: list[tuple[dict[str, Any], Load]],
 ) -> list[Cell]:
     """Those of one model on one backend."""
-    has_compression = any(
-        variant.choice.method and variant.choice.name != UNCOMPRESSED for variant in variants
-    )
+    has_compression = any(method.choice.method and method.choice.name != UNCOMPRESSED for method in methods)
     gpu_axis = {} if config.grid.get("gpu_type") is None else {"gpu_type": plain.gpu_type}
-    first_with_method: dict[str, _Variant] = {}
+    first_with_method: dict[str, _Compressed] = {}
     cells: list[Cell] = []
-    for variant in variants:
-        choice, setup = variant.choice, variant.setup
-        skip = _skip_of(variant, first_with_method.setdefault(choice.name, variant))
+    for method in methods:
+        choice, setup = method.choice, method.setup
+        skip = _skip_of(method, first_with_method.setdefault(choice.name, method))
         for point, load in loads:
             impossible = None if skip else why_impossible(setup, choice, load)
             cell = Cell(
@@ -134,8 +157,8 @@ def _cells(
                 model=model,
                 setup=setup,
                 load=load,
-                compression=variant.compression.value,
-                further_axes=gpu_axis | point,
+                compression=method.compression.value,
+                further_axes=setup.settings | gpu_axis | point,
                 method_name=choice.name,
                 method=choice.method or Method(kind=UNCOMPRESSED),
                 kv=kv_fit(setup, plain, choice.method, load),
@@ -146,10 +169,10 @@ def _cells(
     return cells
 
 
-def _skip_of(variant: _Variant, first_with_method: _Variant) -> Failure | None:
-    if variant.choice.why_not:
-        return Failure(Cause.UNSUPPORTED, variant.choice.why_not)
-    if variant is not first_with_method:
+def _skip_of(method: _Compressed, first_with_method: _Compressed) -> Failure | None:
+    if method.choice.why_not:
+        return Failure(Cause.UNSUPPORTED, method.choice.why_not)
+    if method is not first_with_method:
         return Failure(
             Cause.DUPLICATE, f"the same method as compression {first_with_method.compression.value}"
         )
@@ -170,6 +193,18 @@ def _pairs(cells: list[Cell], bases: dict[str, str]) -> tuple[Pairs, Pairs]:
     return tuple(alike), tuple(unlike)
 
 
+def _choices(cells: list[Cell], policy: Policy) -> tuple[tuple[int, ...], ...]:
+    runnable = [cell for cell in cells if not cell.skip]
+    if not (
+        policy.compares_models or any(cell.setup.settings or cell.workload.limits_ms for cell in runnable)
+    ):
+        return ()
+    planned = [planned_result(cell) for cell in runnable]
+    index_of = {id(result): cell.index for result, cell in zip(planned, runnable, strict=True)}
+    found = [candidates for candidates in choices(planned, policy) if len(candidates) > 1]
+    return tuple(tuple(index_of[id(result)] for result in candidates) for candidates in found)
+
+
 def _compression_pairs(cells: list[Cell]) -> Pairs:
     runnable = [cell for cell in cells if not cell.skip]
     if all(cell.method_name == UNCOMPRESSED for cell in runnable):
@@ -184,17 +219,20 @@ def _compression_pairs(cells: list[Cell]) -> Pairs:
 
 
 def _groups(
-    config: Config, cells: list[Cell], bases: dict[str, str], compares_methods: bool
+    config: Config, cells: list[Cell], bases: dict[str, str], compares_methods: bool, is_choosing: bool
 ) -> tuple[Launch, ...]:
     def family_of(cell: Cell) -> tuple[object, ...]:
         setup = cell.setup
         base = bases.get(setup.backend_name, setup.backend_name)
-        return cell.model.name, base, compares_methods or setup.kv_name, setup.gpus, setup.gpu_type
+        if is_choosing and not setup.gpus:  # they share the CPU anyway, and can then alternate their rounds
+            return (cell.model.name,)
+        method = compares_methods or setup.kv_name
+        return cell.model.name, base, method, repr(setup.settings), setup.gpus, setup.gpu_type
 
     families: dict[object, dict[object, list[Cell]]] = defaultdict(lambda: defaultdict(list))
     for cell in cells:
         if not cell.skip:
-            families[family_of(cell)][cell.setup.backend_name, cell.setup.kv_name].append(cell)
+            families[family_of(cell)][cell.setup.name].append(cell)
     groups: list[Launch] = []
     for family, members in enumerate(families.values()):
         for group in members.values():

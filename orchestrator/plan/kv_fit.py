@@ -42,12 +42,13 @@ def kv_fit(setup: Setup, plain: Setup, method: Method | None, load: Load) -> KvF
     if (
         not input_len
         or shares_prefixes
+        or workload.concurrency == "search"
         or layout.has_state
         or not (layout.is_uniform or engine.frees_windows)
     ):
         return sizes
 
-    limits = (workload.concurrency, workload.requests, setup.max_sequences)
+    limits = (workload.slots, workload.requests, setup.max_sequences)
     batch = min(limit for limit in limits if limit)
 
     def demand_tokens(of: Layout, kept: int) -> int:

@@ -36,7 +36,7 @@ def why_impossible(setup: Setup, choice: Choice, load: Load) -> str | None:
         return f"{request} does not fit the {setup.kv_capacity_tokens} tokens that kv_budget holds{advice}"
     if setup.gpu_type and not setup.gpus:
         return "this backend takes no GPU, so gpu_type does not apply"
-    if workload.concurrency and workload.requests and workload.concurrency > workload.requests:
+    if workload.slots and workload.requests and workload.slots > workload.requests:
         return f"concurrency {workload.concurrency} needs that many requests; a round has {workload.requests}"
     if workload.prompts and choice.method and choice.method.request_fields(1):
         return f"{choice.name} needs each prompt's length in tokens, which a prompt file does not give"

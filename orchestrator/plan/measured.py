@@ -1,12 +1,19 @@
 """What a sweep has so far."""
 
+from collections import defaultdict
 from collections.abc import Mapping
+from statistics import fmean
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from orchestrator.records.result import CellResult
+from orchestrator.analysis.planned import planned_result
+from orchestrator.records.field import Field
+from orchestrator.records.plan import Cell
+from orchestrator.records.result import MAX_RATE, MAX_USERS, CellResult
 
 Figures = Mapping[str, float]  # of one launch, by metric
+ATTAINMENT = "attainment"  # stands among them
 
 
 class Measured(Struct):
@@ -19,3 +26,30 @@ class Measured(Struct):
 
     def launches(self, cell: int) -> int:
         return len(self.figures.get(cell, ()))
+
+    @property
+    def whole_s(self) -> float:
+        return sum(sum(by_repeat.values()) for by_repeat in self.spent_s.values())
+
+    def result(self, cell: Cell) -> CellResult:
+        """As far as a verdict needs it."""
+        by_repeat = self.figures.get(cell.index, {})
+        per_launch = defaultdict(list)
+        for repeat in sorted(by_repeat):
+            for metric, value in by_repeat[repeat].items():
+                per_launch[metric].append(value)
+        attainments = per_launch.pop(ATTAINMENT, None)
+
+        def found_by_all(field: Field) -> float | None:
+            values = per_launch.get(field.name, [])
+            return fmean(values) if values and len(values) == len(by_repeat) else None
+
+        return replace(
+            self.known.get(cell.index) or planned_result(cell),
+            status="ok" if by_repeat and cell.index not in self.broken else "planned",
+            sweep_id="this one",
+            per_launch=dict(per_launch),
+            attainment=fmean(attainments) if attainments else None,
+            max_rate=found_by_all(MAX_RATE),
+            max_users=found_by_all(MAX_USERS),
+        )

@@ -1,7 +1,7 @@
 """The one decision of a sweep: given the plan and the results so far, what is left to launch."""
 
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Collection, Container
 from itertools import count
 
 from msgspec.structs import replace
@@ -10,13 +10,19 @@ from orchestrator.engines import engine_for
 from orchestrator.plan.estimates import Estimates
 from orchestrator.plan.measured import Measured
 from orchestrator.plan.open_verdicts import launches_wanted
+from orchestrator.plan.search import chosen_groups
 from orchestrator.records.plan import PROFILE_REPEAT, Launch, Plan
 
 
-def missing_repeats(plan: Plan, measured: Measured) -> dict[int, list[int]]:
+def missing_repeats(
+    plan: Plan, measured: Measured, under_way: Collection[tuple[int, int]] = ()
+) -> dict[int, list[int]]:
     """The cells that are not final, each with the repeats that it can run now."""
+    cells = plan.cells
+    if plan.config.search.budget_s:
+        cells = tuple(cell for group in chosen_groups(plan, measured, under_way) for cell in group.cells)
     missing = {}
-    for cell in plan.cells:
+    for cell in cells:
         if cell.skip or cell.index in measured.broken:
             continue
         done = measured.figures.get(cell.index, {})
@@ -26,7 +32,7 @@ def missing_repeats(plan: Plan, measured: Measured) -> dict[int, list[int]]:
     if not plan.is_sequential:
         return missing
 
-    for index, launches in launches_wanted(plan, measured).items():
+    for index, launches in launches_wanted(plan, measured, set(missing)).items():
         done = measured.figures.get(index, {})
         if len(done) < launches:
             missing[index] = [next(repeat for repeat in count() if repeat not in done)]

@@ -1,12 +1,9 @@
 """Finds the pairs of cells whose question is still open, and worth another launch."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-
-from msgspec.structs import replace
+from collections.abc import Callable, Container, Iterator, Sequence
 
 from orchestrator.analysis.judge import Judge
-from orchestrator.analysis.planned import planned_result
 from orchestrator.analysis.policy import policy_for
 from orchestrator.analysis.stopping import (
     LEAST_LAUNCHES_FOR_ALARM,
@@ -14,6 +11,7 @@ from orchestrator.analysis.stopping import (
     compression_is_settled,
     is_time_to_check,
 )
+from orchestrator.plan.contenders import launches_for_contenders
 from orchestrator.plan.measured import Measured
 from orchestrator.records.plan import Plan
 from orchestrator.records.result import CellResult
@@ -22,8 +20,8 @@ IndexPair = tuple[int, int]
 IsSettled = Callable[[Judge, CellResult, CellResult, int], bool]
 
 
-def launches_wanted(plan: Plan, measured: Measured) -> dict[int, int]:
-    """By cell: one more than both sides of its pair have."""
+def launches_wanted(plan: Plan, measured: Measured, unfinished: Container[int]) -> dict[int, int]:
+    """By cell: one more than both sides of its pair have. `unfinished` cells await their first launch."""
     family_of = {cell.index: group.family for group in plan.groups for cell in group.cells}
     questions = [
         (plan.pairs, backends_are_settled, LEAST_LAUNCHES_FOR_ALARM),  # a gate must be able to close
@@ -38,6 +36,8 @@ def launches_wanted(plan: Plan, measured: Measured) -> dict[int, int]:
             ):
                 for index in pair:
                     wanted[index] = max(wanted[index], launches + 1)
+    for index, launches in launches_for_contenders(plan, measured, unfinished).items():
+        wanted[index] = max(wanted[index], launches)
     return wanted
 
 
@@ -55,21 +55,11 @@ def _open_pairs(
             yield pair
     if not to_check:
         return
-    results = {index: _so_far(plan, measured, index) for pair in pairs for index in pair}
+    results = {index: measured.result(plan.cells[index]) for pair in pairs for index in pair}
     judge = Judge([(results[base], results[new]) for base, new in pairs], policy_for(plan.config.compare))
     for base, new in to_check:
         if not is_settled(judge, results[base], results[new], min(map(measured.launches, (base, new)))):
             yield base, new
-
-
-def _so_far(plan: Plan, measured: Measured, index: int) -> CellResult:
-    by_repeat = measured.figures.get(index, {})
-    per_launch = defaultdict(list)
-    for repeat in sorted(by_repeat):
-        for metric, value in by_repeat[repeat].items():
-            per_launch[metric].append(value)
-    known = measured.known.get(index) or planned_result(plan.cells[index])
-    return replace(known, per_launch=dict(per_launch), sweep_id="this one")
 
 
 def _can_afford(plan: Plan, measured: Measured, family: int, repeat: int) -> bool:

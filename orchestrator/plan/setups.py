@@ -9,6 +9,7 @@ from orchestrator.plan.compression import Choice
 from orchestrator.plan.gpu_types import MEMORY_GIB, free_for_cache_bytes, gpu_memory_bytes
 from orchestrator.plan.kv_layout import kv_layout
 from orchestrator.records.config import BackendConfig, Config
+from orchestrator.records.inputs import Variant
 from orchestrator.records.layout import Layout
 from orchestrator.records.method import UNCOMPRESSED
 from orchestrator.records.model import Model
@@ -51,12 +52,12 @@ def build_setup(
     config: Config,
     hardware: Hardware,
     source: Model,
-    name: str,
-    backend: BackendConfig,
+    variant: Variant,
     choice: Choice,
     dummy: bool,
     gpu_type: str | None,
 ) -> Setup:
+    name, backend = variant.label, variant.backend
     engine, method = engine_for(backend.kind), choice.method
     model = method.served_model(source) if method else source
     args = method.args(model, backend.kind) if method else {}
@@ -64,7 +65,8 @@ def build_setup(
     layout = method.layout(layout) if method and layout else None
     tensor_parallel, gpus = gpus_for(source, name, backend, hardware)
 
-    budget_bytes = None if config.kv_budget is None else parse_size_bytes(config.kv_budget, "kv_budget")
+    budget = variant.settings.get("kv_budget") or config.kv_budget
+    budget_bytes = None if budget is None else parse_size_bytes(budget, "kv_budget")
     sized_by_hand = set(engine.kv_size_args) & set(backend.args)
     if budget_bytes and sized_by_hand:
         raise UsageError(f"backend '{name}' sets {sized_by_hand.pop()}; remove it or set kv_budget=null")
@@ -93,6 +95,7 @@ def build_setup(
         kv_capacity_tokens=capacity_tokens,
         max_sequences=engine.max_sequences(backend, gpu),
         gpu_type=gpu_type,
+        settings=variant.settings,
         stands_in_for=config.stand_ins.get(name) or config.stand_ins.get(name.partition("@")[0]),
     )
 

@@ -8,7 +8,8 @@ from msgspec import Meta, Struct
 
 from orchestrator.errors import UsageError
 
-ENGINE_AXES = ("model", "backend", "compression", "gpu_type")  # the others are workload fields
+ENGINE_AXES = ("model", "backend", "compression", "gpu_type")
+SETTING_AXES = ("args", "env", "tensor_parallel", "kv_budget")  # all others are workload fields
 MAX_CELLS = 100_000
 MAX_REQUESTS = 1_000_000
 MAX_INPUT_LEN, MAX_OUTPUT_LEN = 2**20, 2**15
@@ -35,7 +36,7 @@ class Workload(Section, frozen=True, kw_only=True):
     input_len: InputLength | None
     output_len: OutputLength | None
     requests: Count | None
-    concurrency: Count | None
+    concurrency: Count | Literal["search"] | None
     steady_state: bool | Literal["auto"] = "auto"
     rate: Positive | Literal["search"] | None
     burstiness: Annotated[float, Meta(ge=0.01, le=1e6)] | Literal["constant"]
@@ -57,9 +58,18 @@ class Workload(Section, frozen=True, kw_only=True):
     min_attainment: Annotated[float, Meta(gt=0, le=1)]
 
     @property
+    def slots(self) -> int | None:
+        """The requests in flight, once that is known."""
+        return None if self.concurrency == "search" else self.concurrency
+
+    @property
+    def is_search(self) -> bool:
+        return "search" in (self.rate, self.concurrency)
+
+    @property
     def wave_requests(self) -> int:
         """Sent before a round's measured requests, so that those meet a full load."""
-        return self.concurrency if self.concurrency and self.steady_state is True else 0
+        return self.slots if self.slots and self.steady_state is True else 0
 
     @property
     def may_stop_early(self) -> bool:
@@ -150,6 +160,7 @@ class Compare(Section, frozen=True, kw_only=True):
     base: str | None
     question: Literal["changes", "regressions"]
     compression: bool = False  # as in stored sweeps without it
+    models: bool = False
     max_launches: Annotated[int, Meta(ge=3, le=50)]
     budget_s: Positive | None = None
     metrics: tuple[str, ...] | None
@@ -157,6 +168,10 @@ class Compare(Section, frozen=True, kw_only=True):
     thresholds_pct: dict[str, Positive]
     noise_pct: dict[str, Positive]
     profile: bool
+
+
+class Search(Section, frozen=True, kw_only=True):
+    budget_s: Positive | None = None
 
 
 class Timeouts(Section, frozen=True, kw_only=True):
@@ -205,6 +220,7 @@ class Config(Section, frozen=True, kw_only=True):
     gpu_hour_price: Price
     quality: Quality
     compare: Compare
+    search: Search = Search()
     models: dict[str, dict[str, Any]]
     backends: dict[str, dict[str, Any]]
     timeouts: Timeouts

@@ -11,6 +11,7 @@ class Cause(StrEnum):
     # The cell was skipped.
     UNSUPPORTED = "unsupported"
     DUPLICATE = "duplicate"
+    NOT_TRIED = "not_tried"
     # The engine failed.
     ENGINE_EXITED = "engine_exited"
     ENGINE_NOT_READY = "engine_not_ready"

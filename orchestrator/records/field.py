@@ -56,6 +56,7 @@ class Field:
     attribute: str
     about: About
     is_count: bool
+    key: str | None = None  # for one entry of a mapping
 
     @property
     def title(self) -> str:
@@ -63,7 +64,8 @@ class Field:
         return f"{about.title}, {about.unit}" if about.unit else about.title
 
     def of(self, result: Struct) -> Any:
-        return getattr(result, self.attribute)
+        value = getattr(result, self.attribute)
+        return (value or {}).get(self.key) if self.key else value
 
 
 def declared_fields(record: type[Struct]) -> dict[str, Field]:

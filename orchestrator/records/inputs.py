@@ -19,9 +19,18 @@ class Compression(Struct, frozen=True, kw_only=True):
     method: Method | None = None
 
 
+class Variant(Struct, frozen=True):
+    """A backend at one point on the axes of settings that apply to it."""
+
+    label: str
+    settings: dict[str, Any]
+    backend: BackendConfig
+
+
 class Inputs(Struct, frozen=True, kw_only=True):
     models: list[Model]
     backends: dict[str, BackendConfig]  # by their labels in the grid
+    variants: list[Variant]
     compressions: list[Compression]
     methods: dict[str, Method]  # all that there are, for a bare rate to choose from
     gpu_types: list[str | None]

@@ -103,6 +103,8 @@ class Measurement(Struct, frozen=True, kw_only=True):
     note: str | None = None
     prompt_format: str | None = None
     max_rate: float | None = None
+    max_users: float | None = None
+    attainment: float | None = None
     finished_s: float = field(default_factory=time.time)
     warmup_s: float = 0
     measuring_s: float = 0

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import replace
 
 from orchestrator.records.config import BackendConfig, Config, Workload
 from orchestrator.records.failure import Failure
@@ -15,6 +16,7 @@ from orchestrator.records.result import KvFit
 
 PROFILE_REPEAT = -1  # marks a launch that profiles, and measures nothing
 FILLER_WAVES_FOR_UNKNOWN_LENGTHS = 40
+DEFAULT_REQUESTS, WAVES_IN_A_TRIAL = 32, 4
 
 
 class Hardware(Struct, frozen=True):
@@ -42,7 +44,13 @@ class Setup(Struct, frozen=True, kw_only=True):
     kv_capacity_tokens: int | None  # by arithmetic, for the budget or else the GPU
     max_sequences: int | None
     gpu_type: str | None  # as the grid asks for it
+    settings: dict[str, Any] = {}  # its values on the grid's axes of settings
     stands_in_for: str | None = None  # at a sweep's CPU size, the engine that the full size has
+
+    @property
+    def name(self) -> str:
+        settings = "".join(f" {axis}={value}" for axis, value in self.settings.items())
+        return f"{self.model.name} {self.backend_name} kv={self.kv_name}{settings}"
 
 
 class Item(Struct, frozen=True, kw_only=True, gc=False):
@@ -69,6 +77,15 @@ class Load(Struct, frozen=True, kw_only=True):
     file_digest: str | None = None
     least_tokens: int  # bounds on the longest request, input and output together
     most_tokens: int
+
+    def at_concurrency(self, slots: int) -> "Load":
+        """One trial of a `concurrency: search`."""
+        workload = self.workload
+        requests = workload.requests or max(slots, min(DEFAULT_REQUESTS, WAVES_IN_A_TRIAL * slots))
+        is_steady = workload.steady_state and slots > 1
+        return replace(
+            self, workload=replace(workload, concurrency=slots, requests=requests, steady_state=is_steady)
+        )
 
     @property
     def prepared_requests(self) -> int:
@@ -143,7 +160,7 @@ class Launch(Struct, frozen=True):
         if self.sides:
             return " and ".join(side.name for side in self.sides)
         on = f" on {setup.gpu_type}" if setup.gpu_type else ""
-        return f"{setup.model.name} {setup.backend_name} kv={setup.kv_name}{on}"
+        return setup.name + on
 
 
 class Plan(Struct, frozen=True):
@@ -156,6 +173,7 @@ class Plan(Struct, frozen=True):
     unlike_pairs: tuple[tuple[int, int], ...]  # reported, but worth no further launch
     interim_checks: int  # the points at which a comparison may stop
     compression_pairs: tuple[tuple[int, int], ...] = ()  # uncompressed, compressed: launched until settled
+    choices: tuple[tuple[int, ...], ...] = ()  # each is the cells of which the answer recommends one
 
     @property
     def is_sequential(self) -> bool:

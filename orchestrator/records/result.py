@@ -1,11 +1,13 @@
 """A cell as users see it. Results are stored, so fields may only be added. None is what was not measured."""
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Struct
 
+from orchestrator.records.config import latency_limits_ms
 from orchestrator.records.failure import ENGINE_CAUSES, Cause
 from orchestrator.records.field import Field, Ids, Json, Number, Param, Rule, Text, declared_fields
 
@@ -79,10 +81,18 @@ class CellResult(KvFit, frozen=True, kw_only=True):
     input_len: Annotated[int | None, Param("Input length", "tokens", heading="input\ntokens")] = None
     compression: Annotated[float | int | str | None, Param("Compression, as the grid names it")] = None
     gpu_type: Annotated[str | None, Param("GPU type", is_optional=True)] = None
+    settings: Annotated[
+        dict[str, Any] | None,
+        Param(
+            "Its values on the axes of settings",
+            meaning="Exported each by its own name: `args.NAME`, `env.NAME`, `tensor_parallel`, `kv_budget`.",
+            is_optional=True,
+        ),
+    ] = None
     # The rest of the workload. The results of other tools have only some of it.
     output_len: Annotated[int | None, Param("Output length", "tokens")] = None
     requests: Annotated[int | None, Param("Requests in a round")] = None
-    concurrency: Annotated[int | None, Param("Requests in flight")] = None
+    concurrency: Annotated[int | str | None, Param("Requests in flight")] = None
     steady_state: Annotated[bool, Param("Rounds are measured without their first and last wave")] = False
     rate: Annotated[float | str | None, Param("Arrival rate", "requests/s")] = None
     burstiness: Annotated[float | str | None, Param("Burstiness")] = None
@@ -214,6 +224,51 @@ class CellResult(KvFit, frozen=True, kw_only=True):
             rule=_higher(threshold_pct=10, noise_pct=8),
         ),
     ] = None
+    max_users: Annotated[
+        float | None,
+        Number(
+            "Most requests in flight",
+            "users",
+            meaning="Of a `concurrency: search`.",
+            heading="max\nusers",
+            rule=_higher(threshold_pct=10, noise_pct=8),
+        ),
+    ] = None
+    output_throughput_per_gpu: Annotated[
+        float | None,
+        Number("Output per GPU", "tokens/s", meaning="Null without a GPU.", heading="per GPU\ntokens/s"),
+    ] = None
+    output_throughput_per_user: Annotated[
+        float | None,
+        Number(
+            "Output per user", "tokens/s", meaning="One over the mean TPOT.", heading="per user\ntokens/s"
+        ),
+    ] = None
+    joules_per_output_token: Annotated[
+        float | None,
+        Number(
+            "Energy per output token",
+            "J",
+            meaning="The GPUs' mean power over the throughput.",
+            heading="energy\nJ/token",
+        ),
+    ] = None
+    cost_per_million_output_tokens: Annotated[
+        float | None,
+        Number(
+            "Cost per million output tokens",
+            meaning="By `gpu_hour_price`, in its currency.",
+            heading="cost per\n1M tokens",
+        ),
+    ] = None
+    best: Annotated[bool, Json("The answer recommends it")] = False
+    pareto: Annotated[
+        bool, Json("On the Pareto front", meaning="No alternative gives more both per GPU and per user.")
+    ] = False
+    serve_command: Annotated[
+        str | None,
+        Text("The engine's command line", meaning="For a cell that is one of several alternatives."),
+    ] = None
     mean_input_tokens: Annotated[float | None, Number("Mean input, as the server counts it", "tokens")] = None
     mean_output_tokens: Annotated[float | None, Number("Mean output, as the server counts it", "tokens")] = (
         None
@@ -334,7 +389,34 @@ class CellResult(KvFit, frozen=True, kw_only=True):
     @property
     def launch_group(self) -> tuple[str | None, ...]:
         """Cells with the same one were measured in the same launches."""
-        return self.sweep_id, self.model, self.backend, self.compression_method, self.hardware
+        settings = self.settings and repr(self.settings)
+        return (
+            self.sweep_id,
+            self.model,
+            self.backend,
+            self.compression_method,
+            self.hardware,
+            settings or None,
+        )
+
+    @property
+    def limits_ms(self) -> dict[str, float]:
+        return latency_limits_ms(self.max_ttft_ms, self.max_tpot_ms, self.max_e2el_ms)
+
+    @property
+    def searched_for(self) -> "Field | None":
+        """The figure that its search of a load finds."""
+        if self.rate == "search":
+            return MAX_RATE
+        return MAX_USERS if self.concurrency == "search" else None
+
+    @property
+    def meets_limits(self) -> bool:
+        if self.searched_for and not self.searched_for.of(self):
+            return False
+        if self.searched_for or not self.limits_ms:
+            return self.status == "ok"
+        return self.status == "ok" and (self.attainment or 0) >= (self.min_attainment or 1)
 
     @property
     def backend_family(self) -> str:
@@ -356,6 +438,12 @@ def fields_of(*attributes: Any) -> tuple[Field, ...]:
     return tuple(map(field_of, attributes))
 
 
+@cache
+def setting_field(name: str) -> Field:
+    """One axis of settings, such as `args.max_num_seqs`."""
+    return Field(name, SETTINGS.attribute, Param(name), is_count=False, key=name)
+
+
 def fields_with_a_value(fields: Iterable[Field], results: Sequence[CellResult]) -> list[Field]:
     return [field for field in fields if any(field.of(result) is not None for result in results)]
 
@@ -368,6 +456,8 @@ COMPRESSION_METHOD = field_of(CellResult.compression_method)
 OUTPUT_THROUGHPUT = field_of(CellResult.output_throughput)
 MEAN_E2EL = field_of(CellResult.mean_e2el_ms)
 MAX_RATE = field_of(CellResult.max_rate)
+MAX_USERS = field_of(CellResult.max_users)
+SETTINGS = field_of(CellResult.settings)
 STARTUP = field_of(CellResult.startup_s)
 RECALL = field_of(CellResult.retrieval_accuracy)
 MEAN_LATENCIES = fields_of(CellResult.mean_ttft_ms, CellResult.mean_tpot_ms, CellResult.mean_e2el_ms)

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from orchestrator.analysis.identity import BASIC_AXES
+from orchestrator.analysis.identity import BASIC_AXES, setting_axes
 from orchestrator.analysis.naming import further_axes
 from orchestrator.records.field import Field
 from orchestrator.records.result import (
@@ -14,6 +14,7 @@ from orchestrator.records.result import (
     FIELDS,
     INPUT_LEN,
     MODEL,
+    SETTINGS,
     CellResult,
     field_of,
     fields_of,
@@ -41,12 +42,16 @@ _COMPRESSION, _HARDWARE = fields_of(CellResult.compression, CellResult.hardware)
 def result_rows(results: Sequence[CellResult]) -> list[Row]:
     optional = [field for field in FIELDS.values() if field.about.is_optional]
     absent = set(optional) - set(fields_with_a_value(optional, results))
+    absent.add(SETTINGS)  # each has a key of its own
     if any(result.is_imported for result in results):
         absent.discard(field_of(CellResult.request_len))
     fields = [field for field in FIELDS.values() if field not in absent]
     names = [field.name for field in fields]
     values_of = attrgetter(*(field.attribute for field in fields))
-    return [dict(zip(names, values_of(result), strict=True)) for result in results]
+    settings = [axis for axis in setting_axes(results) if axis.name not in FIELDS]
+    return [
+        dict(zip(names, values_of(result), strict=True)) | _values(result, settings) for result in results
+    ]
 
 
 def sweep_rows(sweeps: Sequence[Sweep]) -> list[Row]:

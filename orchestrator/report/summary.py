@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from orchestrator.analysis.naming import full_names
 from orchestrator.records.field import Field
-from orchestrator.records.result import MAX_RATE, CellResult, fields_of
+from orchestrator.records.result import CellResult, fields_of
 from orchestrator.records.verdict import Judgement
 from orchestrator.report.contents import Contents
 from orchestrator.report.verdicts import count_verdicts, metric_title, verdict_lines
@@ -63,7 +63,7 @@ def troubles(results: Sequence[CellResult]) -> list[str]:
 
 
 def speed_fields(result: CellResult) -> tuple[Field, ...]:
-    """A search measures each cell at a rate of its own, so only that rate can be set beside another's."""
-    if result.rate == "search":
-        return (MAX_RATE,)
+    """A search measures each cell at a load of its own, so only that load can be set beside another's."""
+    if result.searched_for:
+        return (result.searched_for,)
     return fields_of(CellResult.output_throughput, CellResult.mean_ttft_ms, CellResult.mean_tpot_ms)

@@ -11,13 +11,23 @@ from msgspec.structs import replace
 from orchestrator.analysis.earlier_noise import with_earlier_noise
 from orchestrator.analysis.planned import planned_result
 from orchestrator.config.catalog import Catalog
+from orchestrator.plan.serving import serve_command
 from orchestrator.records.plan import Plan
 from orchestrator.records.result import CellResult, fields_of
 from orchestrator.records.sweep import Purpose
 from orchestrator.store.journal import Header, Invocation, as_journaled
 
 # These change no measurement.
-OPERATIONAL = ("gpu_hour_price", "ray", "timeouts", "prune", "skip_checks", "output_dir", "cache_dir")
+OPERATIONAL = (
+    "gpu_hour_price",
+    "search",
+    "ray",
+    "timeouts",
+    "prune",
+    "skip_checks",
+    "output_dir",
+    "cache_dir",
+)
 
 
 # Beside the config, these show that a cell would now be another.
@@ -28,6 +38,7 @@ _CELL_FIELDS = fields_of(
     CellResult.file_digest,
     CellResult.steady_state,
     CellResult.gpus,
+    CellResult.dummy_weights,
 )
 
 
@@ -39,7 +50,11 @@ def header_of(
     catalog: Catalog,
     earlier: Iterable[CellResult] = (),
 ) -> Header:
-    planned = [replace(planned_result(cell), sweep_id=sweep_id) for cell in plan.cells]
+    commands = _serve_commands(plan)
+    planned = [
+        replace(planned_result(cell), sweep_id=sweep_id, serve_command=commands.get(cell.index))
+        for cell in plan.cells
+    ]
     setups = {
         group.name: {
             "model": group.setup.model,
@@ -66,13 +81,34 @@ def header_of(
     )
 
 
+def _serve_commands(plan: Plan) -> dict[int, str | None]:
+    """By cell, for those that may be recommended."""
+    alternatives = {index for choice in plan.choices for index in choice}
+    commands: dict[int, str | None] = {}
+    for group in plan.groups:
+        cells = [cell.index for cell in group.cells if cell.index in alternatives]
+        if cells:
+            commands |= dict.fromkeys(cells, serve_command(group))
+    return commands
+
+
 def changes(stored: Header, now: Header) -> Iterator[str]:
+    """Further cells are no change."""
     now = msgspec.json.decode(msgspec.json.encode(as_journaled(now)), type=Header)
     # `implied_overrides` stand in for the keys that have come since.
     for section in ("workload", "compare"):
         now.config[section] = {key: now.config[section].get(key) for key in stored.config.get(section, ())}
+    now.config["compare"]["budget_s"] = stored.config.get("compare", {}).get("budget_s")  # more may be bought
     if "steady_state" in stored.config["workload"]:  # what it came to is checked for each cell
         now.config["workload"]["steady_state"] = stored.config["workload"]["steady_state"]
+    if len(now.cells) > len(stored.cells):
+        now.config["grid"] = stored.config["grid"]
+        now = replace(
+            now,
+            setups={
+                name: setup for name, setup in (now.setups or {}).items() if name in (stored.setups or ())
+            },
+        )
     for key in stored.config:
         if key not in OPERATIONAL:
             yield from _differences(key, stored.config[key], now.config.get(key))

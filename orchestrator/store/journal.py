@@ -58,6 +58,11 @@ class Header(Struct, frozen=True, kw_only=True):
     pairs: list[tuple[int, int]] | None = None
     setups: dict[str, Any] | None = None  # by the launch's name
     invocation: Invocation | None = None
+    is_extended: bool = False  # its later cells were added by `resume`, and so are out of the grid's order
+
+    @property
+    def is_search(self) -> bool:
+        return bool(self.config and self.config.get("search", {}).get("budget_s"))
 
 
 class _Start(Struct):

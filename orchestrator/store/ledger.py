@@ -1,12 +1,12 @@
 """What the journal holds, in the form that `next_work` needs. A first run is a resume from an empty one."""
 
 from collections import defaultdict
-from collections.abc import Callable, Container
+from collections.abc import Callable, Collection
 
 from msgspec.structs import replace
 
 from orchestrator.errors import UsageError
-from orchestrator.plan.measured import Measured
+from orchestrator.plan.measured import ATTAINMENT, Measured
 from orchestrator.plan.next_work import missing_repeats, next_work
 from orchestrator.records.config import Revision
 from orchestrator.records.failure import ENGINE_CAUSES, Cause
@@ -45,8 +45,8 @@ class Ledger:
         self._on_final = on_final
         self.work()
 
-    def work(self, under_way: Container[tuple[int, int]] = ()) -> list[Launch]:
-        missing = missing_repeats(self._plan, self._measured)
+    def work(self, under_way: Collection[tuple[int, int]] = ()) -> list[Launch]:
+        missing = missing_repeats(self._plan, self._measured, under_way)
         # What is learnt of the noise elsewhere can open a settled pair again.
         self._final -= missing.keys()
         for index in sorted(self._open - missing.keys()):
@@ -127,9 +127,13 @@ class Ledger:
         elif measurement.status == "ok":
             self._open.add(index)
             needs_figures = self._plan.cells[index].interim_checks > 1  # to decide when to stop
-            measured.figures.setdefault(index, {})[repeat] = measurement.figures if needs_figures else {}
+            figures = measurement.figures | {ATTAINMENT: measurement.attainment or 0}
+            measured.figures.setdefault(index, {})[repeat] = figures if needs_figures else {}
             if needs_figures:
-                measured.known[index] = replace(self._planned[index], hardware=measurement.facts.hardware)
+                facts = measurement.facts
+                measured.known[index] = replace(
+                    self._planned[index], hardware=facts.hardware, device=facts.device
+                )
                 self._note_time(measurement)
         else:
             self._open.add(index)
@@ -173,12 +177,13 @@ def _what_measured(setup: Setup, identified: Identified) -> dict[str, str]:
     devices = f"{setup.gpus or 1} x {device_request(setup.gpus, setup.gpu_type)}"
     if setup.backend.url:
         devices = "endpoints"
+    settings = f" at {setup.settings}" if setup.settings else ""
     found = {
         f"the hardware for {devices}": facts.hardware,
         f"the version of {backend}": facts.backend_version,
         f"the code of {backend}": facts.commit and str(Revision(facts.commit, facts.uncommitted_changes)),
         f"the weights of {model} on {backend}": facts.weights,
-        f"the attention kernel of {model} on {backend} with {devices}": facts.attention_backend,
+        f"the attention kernel of {model} on {backend}{settings} with {devices}": facts.attention_backend,
         **{f"{package} in {backend}": version for package, version in identified.packages.items()},
     }
     return {what: value for what, value in found.items() if value}

@@ -15,6 +15,7 @@ from orchestrator.analysis.setups import describe_setup
 from orchestrator.analysis.summary import MAX_REASON_CHARS, summarize, with_note
 from orchestrator.load.table import from_parquet, to_parquet
 from orchestrator.records.config import Config
+from orchestrator.records.failure import Cause
 from orchestrator.records.measurement import Measurement
 from orchestrator.records.result import CellResult
 from orchestrator.records.sweep import SetupDescription, SweepResults
@@ -51,11 +52,13 @@ class Publisher:
 
     def _open_parent_run(self) -> str:
         header, journal, tracker = self._header, self._journal, self._tracker
+        backends = list(dict.fromkeys(cell.backend for cell in header.cells))
         for sweep in tracker.all_sweeps():
             if sweep.id == journal.sweep_id:
-                tracker.reopen_sweep(sweep.run_id, header.config)
+                tracker.reopen_sweep(
+                    replace(sweep, backends=backends, cells=len(header.cells)), header.config
+                )
                 return sweep.run_id
-        backends = list(dict.fromkeys(cell.backend for cell in header.cells))
         run_id = tracker.start_sweep(
             journal.sweep_id,
             header.name,
@@ -90,6 +93,8 @@ class Publisher:
         for index, profile in profiles.items():
             self._results[index] = _with_profile(self._results[index], as_journaled(profile))
         header = self._header
+        if header.is_search and not stopped:
+            self._results = list(map(_as_not_tried, self._results))
         stored = SweepResults(
             cells=self._results,
             setups=self._setups,
@@ -216,6 +221,12 @@ class Publisher:
             requests_parquet=b"" if requests is None else to_parquet(requests),
             finished_ms=int(1000 * max(measurement.finished_s for measurement in measurements)),
         )
+
+
+def _as_not_tried(result: CellResult) -> CellResult:
+    if result.status != "planned":
+        return result
+    return replace(result, status="skipped", cause=Cause.NOT_TRIED, reason="the search did not try it")
 
 
 def _with_profile(result: CellResult, profile: Measurement) -> CellResult:

@@ -9,6 +9,7 @@ import yaml
 from msgspec.structs import replace
 
 from orchestrator.engines import engine_for
+from orchestrator.inputs.models import WITHOUT_SHAPE
 from orchestrator.records.config import BackendConfig, Config
 from orchestrator.records.measurement import Recipe
 from orchestrator.records.plan import Cell
@@ -28,7 +29,9 @@ def recipe_for(cell: Cell, config: Config, context_tokens: int) -> Recipe:
     # Under `models`, a config changes the checkpoint's. In a model's own file, it only describes that.
     model_file = None
     model_settings: dict[str, Any] = {"tensor_parallel": model.tensor_parallel}
-    if _FILE_NAME.fullmatch(model.name):
+    if not model.config:
+        model_settings = WITHOUT_SHAPE
+    elif _FILE_NAME.fullmatch(model.name):
         model_file = {"path": model.path, "config": model.config}
         model_settings["config"] = model.config_changes
     else:
@@ -45,7 +48,7 @@ def recipe_for(cell: Cell, config: Config, context_tokens: int) -> Recipe:
         "launches": config.launches,
         "start": config.start,
         "seed": config.seed,
-        "kv_budget": config.kv_budget,
+        "kv_budget": setup.settings.get("kv_budget") or config.kv_budget,
         "dummy_weights": setup.dummy_weights,
         "quality": replace(config.quality, probe=cell.probed),
         "timeouts": config.timeouts,

@@ -63,6 +63,9 @@ _LATE_FIELDS = fields_of(
     CellResult.compression_rate_observed,
     CellResult.greedy_agreement,
     CellResult.kernel_shares,
+    CellResult.best,
+    CellResult.pareto,
+    CellResult.cost_per_million_output_tokens,
     CellResult.note,
 )
 _LATE_KEYS = {
@@ -130,7 +133,7 @@ def _params(result: CellResult) -> dict[str, Any]:
         value = field.of(result)
         if value is not None or not (field.about.is_optional or result.is_imported):
             params[field.name] = value
-    return params
+    return {**(result.settings or {}), **params}
 
 
 def metrics_of(result: CellResult) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """Writes sweeps to MLflow. It is a gate: no secret gets through it."""
 
+import shutil
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -9,11 +10,11 @@ from msgspec import Struct
 
 from orchestrator.errors import UsageError
 from orchestrator.records.result import CellResult
-from orchestrator.records.sweep import Purpose, SweepResults
+from orchestrator.records.sweep import Purpose, Sweep, SweepResults
 from orchestrator.redaction import redacted
 from orchestrator.store import run_format
 from orchestrator.store.evidence import Evidence
-from orchestrator.store.location import VIEW_TAG, Store, refuse_misplaced_artifacts
+from orchestrator.store.location import VIEW_TAG, Store, local_folder, refuse_misplaced_artifacts
 from orchestrator.store.reading import Reader
 from orchestrator.store.run_format import (
     CONFIG_FILE,
@@ -87,9 +88,14 @@ class Tracker(Reader):
             raise self._cannot_write(error) from None
         return run.id
 
-    def reopen_sweep(self, run_id: str, config: object) -> None:
+    def reopen_sweep(self, sweep: Sweep, config: object) -> None:
+        """It may have got more cells and backends."""
+        run_id = sweep.run_id
+        tags = run_format.sweep_tags(
+            sweep.id, sweep.name, sweep.purpose, redacted(sweep.backends), sweep.cells
+        )
         try:
-            self._client.log(run_id, [], {RESULTS_TAG: "", JOURNAL_TAG: ""})  # both are out of date
+            self._client.log(run_id, [], tags | {RESULTS_TAG: "", JOURNAL_TAG: ""})  # both are out of date
             self._client.reopen(run_id)
             self._attach_config(run_id, config)
         except Exception as error:
@@ -116,6 +122,16 @@ class Tracker(Reader):
     def retire(self, run_id: str) -> None:
         self._client.end(run_id, "KILLED")
         self._client.delete(run_id)
+
+    def delete_sweep(self, sweep: Sweep) -> None:
+        """With those of its files that are on this machine. MLflow keeps the runs until its `gc`."""
+        self._refuse_if_read_only()
+        for run in list(self._client.search(f"tags.`orchestrator.sweep` = '{sweep.id}'")):
+            self._client.delete(run.id)
+            folder = local_folder(run.artifact_uri)
+            if folder and folder.parent.name == run.id:
+                shutil.rmtree(folder.parent, ignore_errors=True)
+        self.prepare_for_readers()
 
     def accept(self, run_id: str, at_s: float) -> None:
         self._refuse_if_read_only()

@@ -14,6 +14,7 @@ from orchestrator.records.plan import Cell, Launch
 from orchestrator.worker.launch import LaunchRun
 from orchestrator.worker.rounds import RoundCounts
 
+MOST_SIDES = 12
 MEMORY_MARGIN = 3  # for the next engine, and for the caches of both, which take their memory as they fill
 
 
@@ -76,7 +77,7 @@ def alternate(launches: Sequence[Launch], new_run: Callable[[Launch], LaunchRun]
                 continue
             side.pause()
             waiting.append(side)
-            if not _leaves_room(side.run):
+            if len(waiting) == MOST_SIDES or not _leaves_room(side.run):
                 yield from _in_turns(waiting)
                 waiting = []
         yield from _in_turns(waiting)

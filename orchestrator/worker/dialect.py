@@ -39,7 +39,7 @@ class DialectFinder:
 
     def prompt_format(self, prompter: Prompter) -> Dialect | Failure:
         """Ids that are refused or miscounted, as when a BOS token is added, give way to text."""
-        if not needs_text(prompter.workload):
+        if prompter.vocab_size and not needs_text(prompter.workload):
             reply = self.reply_to(prompter.id_probe())
             failure = reply.problem()
             if failure and not (_is_refusal(failure) or failure.cause == Cause.SETUP):

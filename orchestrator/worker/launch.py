@@ -62,7 +62,11 @@ class LaunchRun:
         self._why_not_forked: str | None = None
         backend = self.setup.backend
         self.gpus = visible_gpus() if self.setup.gpus else Gpus("")
-        arguments = backend.args or {"command": backend.command or None}
+        arguments = (
+            {"command": backend.command, **backend.args}
+            if backend.command
+            else backend.args or {"command": None}
+        )
         if backend.launcher:
             arguments = arguments | {"launcher": backend.launcher}
         self.provenance = replace(describe_machine(self.gpus), arguments=arguments)

@@ -17,6 +17,7 @@ from orchestrator.engines.base import EngineSample
 from orchestrator.load.reply import Request
 from orchestrator.load.schedule import schedule, warmup
 from orchestrator.load.table import as_steady_state, as_warmup
+from orchestrator.records.config import Workload
 from orchestrator.records.failure import Cause, Failure
 from orchestrator.records.measurement import Activity, Measurement, Sample
 from orchestrator.records.plan import Cell, Item
@@ -49,7 +50,9 @@ class _Round(Struct, frozen=True, kw_only=True):
 class CellRun:
     def __init__(self, bench: Bench, cell: Cell, round_counts: RoundCounts | None = None) -> None:
         """With `round_counts`, it takes its rounds in turn with other engines."""
-        self._bench, self._cell, self._workload = bench, cell, cell.workload
+        self._bench, self._cell, self._load = bench, cell, cell.load
+        self._searches_users = cell.workload.concurrency == "search"
+        self._most_users = cell.workload.requests or rate_search.MOST_USERS
         self._round_counts = round_counts
         self._deadline_s = time.monotonic() + bench.config.timeouts.cell_s
         self._prompter = bench.prompter(cell, self._deadline_s)
@@ -61,6 +64,11 @@ class CellRun:
         self._sample_interval_s = WARMUP_SAMPLE_INTERVAL_S
 
     @property
+    def _workload(self) -> Workload:
+        """In a search for the most users, that of the latest trial."""
+        return self._load.workload
+
+    @property
     def failures(self) -> list[Failure]:
         """Of the requests of its last round."""
         return self._rounds[-1].failures
@@ -69,20 +77,24 @@ class CellRun:
         """Yields what it is about to do. Stops at the first round in which a request fails."""
         rate = self._workload.rate
         try:
+            if self._searches_users:
+                self._set_users(min(rate_search.FIRST_USERS, self._most_users))
             items = self._items(None if rate == "search" else rate)
-            warmup_items = warmup(self._cell.load, items)
+            warmup_items = warmup(self._load, items)
             yield from self._round(warmup_items, "warming up")
             if rate == "search":
-                best_rate = yield from self._search_rate(items)
-                items = self._items(best_rate)
-                self._search_s = sum(sent.taken_s for sent in self._rounds[1:])
+                items = self._items((yield from self._search_rate(items)))
+            elif self._searches_users:
+                self._set_users((yield from self._search_users()))
+                items = self._items(None)
+            self._search_s = sum(sent.taken_s for sent in self._rounds[1:])
             candidates = [self._rounds[-1]]
             speeds = [_speed(candidates[0], items)]
             while (first := first_measured(speeds, self._rounds_wanted(candidates))) is None:
                 sent = yield from self._round(items, f"round {len(speeds)}")
                 candidates.append(sent)
                 speeds.append(_speed(sent, items))
-                if rate != "search" and warmup_items != items:
+                if not self._cell.workload.is_search and warmup_items != items:
                     shared = _shared_beginning(warmup_items, items)
                     speeds[0] = speeds[-1] * _opening_speed_ratio(candidates[0], sent, shared)
             return self._result(candidates[first:])
@@ -92,27 +104,48 @@ class CellRun:
     def _rounds_wanted(self, sent: list[_Round]) -> int | Literal["auto"]:
         rounds = self._bench.config.rounds
         if rounds == "auto" and self._round_counts and len(sent) > 1:
-            return self._round_counts.of(self._workload, sent[1].taken_s)
+            return self._round_counts.of(self._cell.workload, sent[1].taken_s)
         return rounds
 
     def _items(self, rate: float | None) -> list[Item]:
-        return schedule(self._cell.load, self._bench.config.seed, rate)
+        return schedule(self._load, self._bench.config.seed, rate)
 
     def _search_rate(self, all_at_once: list[Item]) -> Generator[Activity, None, float]:
         sent = yield from self._round(all_at_once, "finding the capacity")
         capacity = throughputs(sent.requests).request_throughput
-        limits_ms = self._workload.limits_ms
         while rate := rate_search.next_rate(capacity, self._trials):
-            sent = yield from self._round(self._items(rate), f"trying {rate:.3g} requests/s")
-            if not can_check(without_unproven_times(sent.requests), limits_ms):  # a pause looks the same
-                sent = yield from self._round(self._items(rate), f"trying {rate:.3g} requests/s again")
-            requests = sent.requests
-            if not can_check(without_unproven_times(requests), limits_ms):
-                self._trials.clear()  # a stream that was held back can prove no rate
+            if not (yield from self._try(rate, self._items(rate), f"trying {rate:.3g} requests/s")):
                 return rate
-            passed = meeting_limits(requests, limits_ms) >= self._workload.min_attainment * len(requests)
-            self._trials.append(rate_search.Trial(rate, passed, pc.mean(requests["e2el_ms"]).as_py() / 1e3))
         return rate_search.best_rate(self._trials) or self._trials[-1].rate
+
+    def _search_users(self) -> Generator[Activity, None, int]:
+        while users := rate_search.next_users(self._most_users, self._trials):
+            self._set_users(users)
+            if not (yield from self._try(users, self._items(None), f"trying concurrency {users}")):
+                return users
+        return int(rate_search.best_rate(self._trials) or 1)
+
+    def _set_users(self, users: int) -> None:
+        self._load = self._cell.load.at_concurrency(users)
+
+    def _try(self, load: float, items: list[Item], doing: str) -> Generator[Activity, None, bool]:
+        """Returns False if streams were held back, which can prove no load."""
+        sent = yield from self._round(items, doing)
+        if self._attainment(sent.requests) is None:  # a pause looks the same
+            sent = yield from self._round(items, f"{doing} again")
+        attainment = self._attainment(sent.requests)
+        if attainment is None:
+            self._trials.clear()
+            return False
+        mean_e2el_s = pc.mean(measured(sent.requests)["e2el_ms"]).as_py() / 1e3
+        self._trials.append(rate_search.Trial(load, attainment >= self._workload.min_attainment, mean_e2el_s))
+        return True
+
+    def _attainment(self, requests: pa.Table) -> float | None:
+        limits_ms, proven = self._workload.limits_ms, measured(without_unproven_times(requests))
+        if not (limits_ms and can_check(proven, limits_ms)):
+            return None
+        return meeting_limits(proven, limits_ms) / len(proven)
 
     def _round(self, items: list[Item], doing: str) -> Generator[Activity, None, _Round]:
         waiting_since_s = time.monotonic()
@@ -128,7 +161,7 @@ class CellRun:
             has_lagged = not is_warmup and client_lag(measured(sent.requests))
             if not has_lagged:
                 break
-        if has_lagged and self._workload.rate == "search":  # it must not steer the search to a lower rate
+        if has_lagged and self._cell.workload.is_search:  # it must not steer the search to a lower rate
             raise _RequestsFailed
         interval_s = sent.taken_s / SAMPLES_PER_ROUND
         self._sample_interval_s = min(max(interval_s, MIN_SAMPLE_INTERVAL_S), MAX_SAMPLE_INTERVAL_S)
@@ -143,7 +176,7 @@ class CellRun:
         if wave_requests:
             requests = _with_filler_from(requests, wave_requests + measured_requests)
         with bench.sampler.during(number, self._sample_interval_s, scrape_share) as samples:
-            sent = bench.send(requests, self._workload.concurrency, number, self._deadline_s)
+            sent = bench.send(requests, self._workload.slots, number, self._deadline_s)
         self._last_read = bench.sampler.read()
         table = sent.requests
         if wave_requests:
@@ -161,11 +194,16 @@ class CellRun:
         )
         return self._rounds[-1]
 
+    def _caveat(self) -> str | None:
+        if self._searches_users:
+            return rate_search.caveat_on_users(self._trials)
+        return rate_search.caveat(self._trials) if self._workload.rate == "search" else None
+
     def _lack_of_filler(self, counted: list[_Round]) -> Failure | None:
         workload = self._workload
         if not (workload.wave_requests and workload.may_stop_early):
             return None
-        if all(len(sent.requests) < self._cell.load.prepared_requests for sent in counted):
+        if all(len(sent.requests) < self._load.prepared_requests for sent in counted):
             return None
         reason = "some replies were so much longer than the rest that the load fell before they ended"
         return Failure(
@@ -187,7 +225,7 @@ class CellRun:
         preemptions = _increase(counted, lambda read: read.preemptions_total)
         measuring_s = sum(sent.taken_s for sent in counted) + self._search_s
         # The warm-up of a search has another shape than its rounds.
-        sampled = numbers if self._workload.rate == "search" else numbers | {0}
+        sampled = numbers if self._cell.workload.is_search else numbers | {0}
         all_samples = [sample for sent in self._rounds for sample in sent.samples]
         measurement = Measurement(
             cell=self._cell.index,
@@ -195,11 +233,11 @@ class CellRun:
             status="invalid" if invalid else "ok",
             cause=invalid.cause if invalid else None,
             reason=invalid.reason if invalid else None,
-            note=rate_search.caveat(self._trials)
-            if self._workload.rate == "search" and not invalid
-            else None,
+            note=None if invalid else self._caveat(),
             prompt_format="text" if self._prompter.text else "token ids",
-            max_rate=rate_search.best_rate(self._trials),
+            max_rate=None if self._searches_users else rate_search.best_rate(self._trials),
+            max_users=rate_search.best_rate(self._trials) if self._searches_users else None,
+            attainment=None if invalid else self._attainment(requests),
             warmup_s=sum(sent.taken_s for sent in self._rounds) - measuring_s,
             measuring_s=measuring_s,
             discarded_rounds=self._discarded_rounds,

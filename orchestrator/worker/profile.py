@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from orchestrator.load.schedule import schedule, warmup
 from orchestrator.records.plan import Cell
 from orchestrator.worker.bench import Bench, ProbeError, require_success
+from orchestrator.worker.rate_search import FIRST_USERS
 
 MAX_OUTPUT_LEN = 64  # a trace grows by megabytes with each step
 KEPT_KERNELS, MAX_NAME_CHARS = 40, 120
@@ -34,7 +35,8 @@ def profile(bench: Bench, cell: Cell, trace_dir: Path) -> tuple[dict[str, float]
     """The shares, and the traces of the engine's processes, compressed."""
     deadline_s = time.monotonic() + bench.config.timeouts.cell_s
     prompter = bench.prompter(cell, deadline_s)
-    batch = warmup(cell.load, schedule(cell.load, bench.config.seed, None))[: cell.setup.max_sequences]
+    load = cell.load.at_concurrency(FIRST_USERS) if cell.workload.concurrency == "search" else cell.load
+    batch = warmup(load, schedule(load, bench.config.seed, None))[: cell.setup.max_sequences]
     items = [replace(item, output_len=min(item.output_len, MAX_OUTPUT_LEN)) for item in batch]
 
     def send(number: int) -> None:

@@ -22,6 +22,7 @@ from orchestrator.records.plan import Hardware, Plan
 from orchestrator.terminal import say
 from orchestrator.text import as_text, counted
 from orchestrator.worker.gpus import Card, visible_gpus
+from orchestrator.workflows.served_model import with_served_model
 
 _ASSUMPTIONS = ("assume_gpu", "assume_cuda")
 
@@ -80,7 +81,7 @@ def _checked_config(overrides: list[str], catalog: Catalog) -> Config:
     if config.assume_gpu:
         gpu_memory_bytes(config.assume_gpu)
     _refuse_idle_overrides(overrides, config)
-    return config
+    return with_served_model(config, catalog)
 
 
 def _planned(config: Config, catalog: Catalog, hardware: Hardware) -> Plan:
@@ -120,6 +121,12 @@ def _say(message: str) -> None:
 
 def _refuse_idle_overrides(overrides: list[str], config: Config) -> None:
     given = {key: value for key, _, value in (word.lstrip("+").partition("=") for word in overrides)}
+    if (
+        config.grid.get("kv_budget")
+        and given.get("kv_budget", "null") != "null"
+        and "grid.kv_budget" not in given
+    ):
+        raise UsageError("kv_budget would change nothing, as it is an axis; set grid.kv_budget")
     for axis, values in config.grid.items():
         if values and given.get(f"workload.{axis}", "null") != "null" and f"grid.{axis}" not in given:
             raise UsageError(f"workload.{axis} would change nothing, as {axis} is an axis; set grid.{axis}")
@@ -180,6 +187,10 @@ def refuse_unrunnable(plan: Plan) -> None:
 
 
 def launch_count(plan: Plan) -> str:
+    if plan.config.search.budget_s:
+        return f"as many of {counted(len(plan.groups), 'launch')} as fit {plan.config.search.budget_s:,.0f} s"
+    if plan.choices and plan.is_sequential:
+        return f"{counted(len(plan.groups), 'launch')}, and more for the contenders"
     if not plan.is_sequential:
         return counted(plan.least_launches, "launch")
     compared = {index for pair in (*plan.pairs, *plan.compression_pairs) for index in pair}

@@ -51,6 +51,8 @@ def rebuild(journal: Journal, tracker: Tracker, config: Config) -> bool:
             done = sorted(repeats[index])
             publisher.submit(index, done, [repeat for repeat in done if (index, repeat) in retried])
         was_stopped = any(cell.status == "planned" and not repeats[index] for index, cell in enumerate(cells))
+        if journal.header().is_search:
+            was_stopped = not journal.is_done
         _, in_mlflow = publisher.close(profiles, was_stopped, config)
     if not in_mlflow:
         return False

@@ -20,6 +20,7 @@ from orchestrator.store.tracking import Tracker
 from orchestrator.terminal import say
 from orchestrator.text import REDACTED, one_line
 from orchestrator.workflows.ending import Ending
+from orchestrator.workflows.extending import extend, in_stored_order
 from orchestrator.workflows.planning import plan_for
 
 
@@ -106,10 +107,14 @@ def _plan_again(journal: Journal, given: list[str], catalog: Catalog) -> Plan:
             f"cannot plan sweep {journal.sweep_id} again ({error}); give `resume` the arguments "
             f"that it began with"
         ) from None
-    change = next(changes(header, header_of(plan, journal.sweep_id, "sweep", [], catalog)), None)
+    plan = in_stored_order(plan, header)
+    now = header_of(plan, journal.sweep_id, "sweep", list(by_key.values()), catalog)
+    change = next(changes(header, now), None)
     if change:
         raise UsageError(
             f"sweep {journal.sweep_id} cannot go on with other settings: {one_line(change, 400)}; "
             f"put it back, or run the sweep afresh"
         )
+    if len(now.cells) > len(header.cells):
+        extend(journal, header, now)
     return plan

@@ -20,7 +20,7 @@ from orchestrator.errors import UsageError
 from orchestrator.inputs.revisions import Pin, pinned, pins_of
 from orchestrator.records.config import Config
 from orchestrator.records.plan import Plan
-from orchestrator.records.result import MAX_RATE, RULES, CellResult
+from orchestrator.records.result import MAX_RATE, MAX_USERS, RULES, CellResult
 from orchestrator.records.sweep import Purpose, SetupDescription, SweepResults
 from orchestrator.records.verdict import STATUS, Compared, Judgement
 from orchestrator.store.journal import as_journaled
@@ -90,7 +90,7 @@ class Steps:
             overrides += [override("compare.metrics", [metric]), "quality.probe=false", "quality.tasks=[]"]
             return [*overrides, override(f"compare.thresholds_pct.{metric}", threshold_pct)]
         overrides.append("launches=1")
-        if metric not in (STATUS, MAX_RATE.name):
+        if metric not in (STATUS, MAX_RATE.name, MAX_USERS.name):
             overrides.append(f"compare.metrics=[{QUALITY}]")
         return overrides
 

@@ -16,7 +16,7 @@ from orchestrator.errors import Stopped
 from orchestrator.plan.estimates import Estimates
 from orchestrator.records.plan import Plan, device_request
 from orchestrator.records.result import CellResult
-from orchestrator.records.sweep import CONFIRM_PREFIX, Purpose
+from orchestrator.records.sweep import Purpose
 from orchestrator.store.header import header_of
 from orchestrator.store.journal import Journal, new_sweep_id
 from orchestrator.store.ledger import Ledger
@@ -25,10 +25,9 @@ from orchestrator.store.publisher import Publisher
 from orchestrator.store.tracking import Tracker
 from orchestrator.text import counted
 from orchestrator.worker.fork_servers import importing_ahead
+from orchestrator.workflows.earlier_sweeps import earlier_results
 from orchestrator.workflows.ending import Ending
 from orchestrator.workflows.planning import launch_count
-
-EARLIER_SWEEPS = 5  # that times and noise are learnt from
 
 
 def run_sweep(
@@ -44,7 +43,7 @@ def run_sweep(
         journal = Journal.of(new_sweep_id(), plan.config.output_dir)
         with journal.locked():
             try:
-                earlier = _earlier_results(plan.config.name, purpose, tracker)
+                earlier = earlier_results(plan.config.name, purpose, tracker)
                 journal.create(header_of(plan, journal.sweep_id, purpose, overrides, catalog, earlier))
                 return continue_sweep(plan, journal, tracker, began_s)
             except Exception:
@@ -65,7 +64,7 @@ def continue_sweep(plan: Plan, journal: Journal, tracker: Tracker, began_s: floa
             progress.say(f"the journal's entry {name} is damaged, and will be measured again")
         work = ledger.work()
         if work:
-            earlier = _earlier_results(config.name, purpose, tracker)
+            earlier = earlier_results(config.name, purpose, tracker)
             devices = Devices(ledger.devices, preferred=_devices_of(earlier))
             pool = ray_session.enter_context(checked_pool(work, config, devices))
             driver = Driver(plan, ledger, pool, devices, Estimates(plan, earlier), progress)
@@ -104,14 +103,6 @@ def _extent(plan: Plan, cells_done: int) -> str:
     if cells_done:
         return f"{cells}, {cells_done} of them measured before"
     return f"{cells} in {launch_count(plan)}"
-
-
-def _earlier_results(name: str, purpose: Purpose, tracker: Tracker) -> list[CellResult]:
-    """Oldest first. A night's check follows the sweeps that it checks."""
-    if purpose == "confirm":
-        name = name.removeprefix(CONFIRM_PREFIX)
-    ended = [sweep for sweep in tracker.all_sweeps(name) if tracker.has_ended(sweep)]
-    return [result for sweep in reversed(ended[:EARLIER_SWEEPS]) for result in tracker.results(sweep).cells]
 
 
 def _devices_of(results: list[CellResult]) -> dict[str, str]:

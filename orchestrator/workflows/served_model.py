@@ -1,0 +1,45 @@
+"""Names the model of a sweep that gives only a server's address."""
+
+import os
+
+from msgspec.structs import replace
+
+from orchestrator.config.catalog import Catalog
+from orchestrator.errors import UsageError
+from orchestrator.inputs.backends import resolve_backend
+from orchestrator.inputs.models import WITHOUT_SHAPE
+from orchestrator.load.target import Target
+from orchestrator.records.config import BackendConfig, Config
+
+
+def with_served_model(config: Config, catalog: Catalog) -> Config:
+    labels = config.grid.get("backend")
+    if config.grid.get("model") or not labels:
+        return config
+    backends = [resolve_backend(str(label), config, catalog, None) for label in _listed(labels)]
+    if not all(backend.url for backend in backends):
+        return config
+    name = backends[0].served_model or _ask(backends[0])
+    return replace(config, grid=config.grid | {"model": [name]}, models=config.models | {name: WITHOUT_SHAPE})
+
+
+def _listed(values: object) -> list[object]:
+    return values if isinstance(values, list) else [values]
+
+
+def _ask(backend: BackendConfig) -> str:
+    target = Target(backend.url or "", os.environ.get(backend.api_key_env or "", "").strip() or None)
+    try:
+        target.get("/v1/models")
+    except OSError as error:
+        raise UsageError(
+            f"{target.url} does not list its models ({error}); check the address, and for a key, "
+            "add backends.endpoint.api_key_env=VARIABLE"
+        ) from None
+    listed = target.get_json("/v1/models").get("data")
+    names = [str(model.get("id")) for model in _listed(listed) if isinstance(model, dict)]
+    if len(names) != 1:
+        raise UsageError(
+            f"{target.url} lists the models {names}; name one: backends.endpoint.served_model=NAME"
+        )
+    return names[0]
