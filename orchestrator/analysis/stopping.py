@@ -22,15 +22,14 @@ def is_time_to_check(launches: int) -> bool:
 
 
 def backends_are_settled(judge: Judge, base: CellResult, new: CellResult, launches: int) -> bool:
-    for metric in judge.metrics(base, new):
-        judgement = judge.figure(base, new, metric)
-        if judge.policy.only_regressions and judgement.no_worse:
-            continue
-        if judgement.verdict == "inconclusive":
-            return False
-        if judgement.is_change and launches < LEAST_LAUNCHES_FOR_ALARM:
-            return False
-    return True
+    judgements = [judge.figure(base, new, metric) for metric in judge.metrics(base, new)]
+    if judge.policy.only_regressions:
+        judgements = [judgement for judgement in judgements if not judgement.no_worse]
+    if launches < LEAST_LAUNCHES_FOR_ALARM and any(judgement.is_change for judgement in judgements):
+        return False
+    if any(judgement.verdict == "regressed" for judgement in judgements):
+        return True  # that answers the question, whatever the other metrics come to
+    return all(judgement.verdict != "inconclusive" for judgement in judgements)
 
 
 def compression_is_settled(judge: Judge, plain: CellResult, compressed: CellResult, launches: int) -> bool:
