@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from orchestrator.engines.base import Engine, Series
 from orchestrator.engines.builds import is_git_ref
+from orchestrator.engines.containers import is_contained, why_unusable
 from orchestrator.errors import UsageError
 from orchestrator.records.config import BackendConfig
 from orchestrator.records.plan import Hardware, Launch, Setup

@@ -138,14 +138,16 @@ class Ledger:
         else:
             self._open.add(index)
             measured.broken[index] = repeat
+            self._note_time(measurement)
 
     def _note_time(self, measurement: Measurement) -> None:
         group, repeat = self._group_of[measurement.cell], measurement.repeat
         spent_s = self._measured.spent_s.setdefault(group.family, {})
-        spent_s[repeat] = spent_s.get(repeat, 0) + measurement.warmup_s + measurement.measuring_s
+        taken_s = measurement.warmup_s + measurement.measuring_s
         if (group.group, repeat) not in self._started:
             self._started.add((group.group, repeat))
-            spent_s[repeat] += measurement.facts.ready_s or 0
+            taken_s += measurement.facts.ready_s or 0
+        spent_s[repeat] = spent_s.get(repeat, 0) + taken_s * (group.setup.gpus or 1)
 
     def _repeats(self, index: int) -> list[int]:
         repeats = list(self._measured.figures.get(index, ()))
