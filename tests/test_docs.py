@@ -9,7 +9,7 @@ import tomllib
 
 import msgspec
 import pytest
-from helpers import RECORDINGS, ROOT, put_empty_database
+from helpers import RECORDINGS, ROOT, put_empty_database, running_engine
 
 from orchestrator.analysis.findings import FINDINGS
 from orchestrator.cli.main import VERBS
@@ -55,6 +55,7 @@ SAID_BY_ENGINE_VERBS = {
     "check": (0, "can run."),
     "prepare": (0, "has all that long_context needs on GPUs"),
     "nightly": (0, "measured 1 of 1 cells on vllm@0.26.0"),
+    "explain": (3, "the cause is in the engine's code"),
     "bisect": (3, "The first bad version is vllm@0.26.0"),
 }
 ON_THE_FAKE_ENGINE = shlex.split(
@@ -100,7 +101,9 @@ def test_a_command_of_the_manual_that_starts_no_engine_gives_its_output(command,
 
 @pytest.mark.parametrize("command", [command for command in COMMANDS if not verb_of(command)])
 def test_a_sweep_of_the_manual_is_planned_with_every_cell(command, users_folder, plan):
-    assert {row["status"] for row in plan(*shlex.split(command))} == {"planned"}
+    with running_engine() as server:
+        rows = plan(*shlex.split(command.replace("http://127.0.0.1:8000", server.url)))
+    assert {row["status"] for row in rows} == {"planned"}
 
 
 @pytest.mark.parametrize(
@@ -113,7 +116,7 @@ def test_a_command_of_the_manual_runs_on_releases_of_the_fake_engine(command, pr
     put_empty_database(project.folder / "runs")
     for version in ("0.19.1", "0.24.0", "0.25.1"):
         mirror.publish("vllm", version, "2026-01-01")
-    does_not_start = {"edit": ("def main():", "def main(")} if verb == "bisect" else {}
+    does_not_start = {"edit": ("def main():", "def main(")} if verb in ("bisect", "explain") else {}
     mirror.publish("vllm", "0.26.0", "2026-01-01", **does_not_start)
     code, said = SAID_BY_ENGINE_VERBS[verb]
     done = project.cli(verb, *words, *ON_THE_FAKE_ENGINE, code=code)

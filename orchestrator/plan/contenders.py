@@ -17,18 +17,22 @@ def launches_for_contenders(plan: Plan, measured: Measured, unfinished: Containe
     wanted: dict[int, int] = {}
     family_of = {cell.index: group.family for group in plan.groups for cell in group.cells}
     for choice in plan.choices:
-        if any(index in unfinished for index in choice):
+        measured_cells = [
+            index for index in choice if measured.launches(index) and index not in measured.broken
+        ]
+        if any(index in unfinished for index in choice):  # any of them may yet be a contender
+            wanted |= {index: measured.launches(index) for index in measured_cells}
             continue
         if _is_budget_spent(plan, measured, {family_of[index] for index in choice}):
             continue
-        results = {index: measured.result(plan.cells[index]) for index in choice if measured.launches(index)}
+        results = {index: measured.result(plan.cells[index]) for index in measured_cells}
         index_of = {id(result): index for index, result in results.items()}
         ranking = rank(list(results.values()), policy, plan.config.gpu_hour_price)
         for result, launches in _contenders(ranking):
             index = index_of[id(result)]
-            if index not in measured.broken and launches <= plan.config.compare.max_launches:
-                wanted[index] = max(wanted.get(index, 0), launches)
-    return {index: launches for index, launches in wanted.items() if launches > measured.launches(index)}
+            if measured.launches(index) < launches <= plan.config.compare.max_launches:
+                wanted[index] = launches
+    return wanted
 
 
 def _contenders(ranking: Ranking) -> Iterator[tuple[CellResult, int]]:

@@ -126,8 +126,10 @@ class Tracker(Reader):
     def delete_sweep(self, sweep: Sweep) -> None:
         """With those of its files that are on this machine. MLflow keeps the runs until its `gc`."""
         self._refuse_if_read_only()
-        for run in list(self._client.search(f"tags.`orchestrator.sweep` = '{sweep.id}'")):
+        its_runs = f"tags.`orchestrator.sweep` = '{sweep.id}'"
+        for run in list(self._client.search(its_runs)):
             self._client.delete(run.id)
+        for run in self._client.search(its_runs, deleted=True):  # with those that were replaced
             folder = local_folder(run.artifact_uri)
             if folder and folder.parent.name == run.id:
                 shutil.rmtree(folder.parent, ignore_errors=True)
