@@ -6,6 +6,7 @@ It keeps no state: each time, a new study is told all that the journal holds.
 import math
 import random
 from collections.abc import Collection, Sequence
+from operator import itemgetter
 from typing import Any
 
 from orchestrator.analysis.choice import rank
@@ -47,9 +48,10 @@ def _next_group(plan: Plan, measured: Measured, begun: list[Launch]) -> list[Lau
         random.Random(seed).shuffle(untried)  # among equally near ones
         space = _Space(groups)
         scores = _scores(plan, measured, groups, choice)
-        wish = space.suggest(
-            [(space.point_of(groups[place]), score) for place, score in scores.items()], seed
-        )
+        scored = [(space.point_of(groups[place]), score) for place, score in scores.items()]
+        # TPE finds the region, but may never try the best point's own neighbours.
+        is_local = len(scored) >= 2 * RANDOM_LAUNCHES and len(begun) // len(plan.choices) % 2
+        wish = max(scored, key=itemgetter(1))[0] if is_local else space.suggest(scored, seed)
         return [min(untried, key=lambda group: space.distance(wish, space.point_of(group)))]
     return []
 
