@@ -15,8 +15,11 @@ from orchestrator.analysis.conclusions import with_conclusions
 from orchestrator.analysis.policy import policy_for
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.compose import compose
+from orchestrator.plan.serving import serve_command
+from orchestrator.records.plan import Hardware
 from orchestrator.records.sweep import SweepResults
 from orchestrator.worker import rate_search
+from orchestrator.workflows.planning import plan_of
 
 ON_A_GPU = ("model=qwen2.5-7b", "ray.gpus=2")
 SEQUENCES = "grid.args.max_num_seqs=[8,64,256]"
@@ -181,3 +184,41 @@ def test_one_line_measures_a_running_server_and_finds_its_most_users(project):
     assert rows[0]["output_throughput_per_user"] == pytest.approx(50, rel=0.2)
     (row,) = project.export()
     assert (row["concurrency"], row["max_users"], row["best"]) == ("search", 3, True)
+
+
+def test_a_clearly_slower_alternative_does_not_settle_the_gap_to_the_runner_up():
+    axes = ("grid.args.max_num_seqs=[64,128]", "grid.concurrency=[1,32]", "workload.max_ttft_ms=200")
+    cells = cells_of("model=qwen2.5-7b", "backend=vllm", *axes, "workload.requests=32")
+    speeds = [(100, 102, 98), (1000, 1020, 980), (100, 102, 98), (910, 875, 893)]
+    (answer,) = concluded(
+        [measured(cell, speed) for cell, speed in zip(cells, speeds, strict=True)]
+    ).conclusions
+    assert "the gap is not settled" in answer
+
+
+def test_the_serve_command_holds_no_secret():
+    secrets = """++backends.vllm={args:{api_key:ab12z},env:{DB_PASSWORD:"hunter'2",FAST:true}}"""
+    config = compose(["model=qwen2.5-7b", "backend=vllm", SEQUENCES, secrets], Catalog())
+    command = serve_command(plan_of(config, Catalog(), Hardware(has_gpu=True)).groups[0])
+    assert ("ab12z" in command, "hunter" in command) == (False, False)
+    assert " FAST=true python -m vllm.entrypoints.cli.main serve Qwen/" in command
+
+
+@pytest.mark.parametrize(
+    ("command", "values", "message"),
+    [
+        ("'sh -c \"srv {port}\"'", "[1,2]", "would not reach the server"),
+        ("'srv --port {port} --n-par 4'", "[1,2]", "would not reach the server"),
+        ("'srv --port {port} -n {args.n-par}'", "[null,2]", "has no value"),
+    ],
+)
+def test_an_argument_that_a_command_would_not_get_is_refused(quick_cli, command, values, message):
+    mine = ["backend=command", f"backends.command.command={command}", f"grid.args.n_par={values}"]
+    assert message in quick_cli("plan", *ON_A_GPU, *mine, code=2).err
+
+
+def test_starts_that_fail_count_against_the_budget_of_a_search(project):
+    backend = {"kind": "command", "command": ["sh", "-c", "sleep 1; exit 1 # {port} {args.n}"]}
+    project.write_sweep({"fake": backend}, {"args": {"n": list(range(12))}}, search={"budget_s": 2})
+    project.run(code=1)
+    assert [row["status"] for row in project.export()].count("failed") == 2

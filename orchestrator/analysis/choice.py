@@ -36,7 +36,8 @@ class Rival(Struct, frozen=True):
 
 
 class Ranking(Struct, frozen=True, kw_only=True):
-    candidates: list[CellResult]
+    candidates: list[CellResult]  # those that have figures
+    unmeasured: int  # those that failed or were invalid
     leader: CellResult | None  # None if nothing meets the limits
     rivals: list[Rival]  # the others that meet them, best first
     price: Price  # set if every candidate has one, and cost decides
@@ -51,7 +52,10 @@ def choices(results: Sequence[CellResult], policy: Policy) -> list[list[CellResu
     if not (has_limits or policy.compares_models or any(result.settings for result in results)):
         return []
     lines = lines_along(results, *choice_axes(policy, has_limits))
-    return [line for line in lines if len(line) > 1 or line[0].limits_ms]
+    # Nobody knows how many GPUs are behind an endpoint.
+    on_gpus = [[result for result in line if result.gpus] for line in lines]
+    without = [[result for result in line if not result.gpus] for line in lines]
+    return [line for line in (*on_gpus, *without) if len(line) > 1 or (line and line[0].limits_ms)]
 
 
 def choice_axes(policy: Policy, with_load: bool) -> tuple[Field, ...]:
@@ -68,7 +72,8 @@ def rank(candidates: Sequence[CellResult], policy: Policy, price: Price) -> Rank
     price = usable_price(price, timed)
     if not all(hourly_cost(result, price) for result in timed):
         price = None
-    ranking = Ranking(candidates=timed, leader=None, rivals=[], price=price)
+    unmeasured = sum(result.is_broken for result in candidates)
+    ranking = Ranking(candidates=timed, unmeasured=unmeasured, leader=None, rivals=[], price=price)
     eligible = sorted(
         (result for result in timed if result.meets_limits), key=ranking.efficiency, reverse=True
     )
@@ -78,7 +83,7 @@ def rank(candidates: Sequence[CellResult], policy: Policy, price: Price) -> Rank
         replace(result, per_launch={OUTPUT_THROUGHPUT.name: _efficiencies(result, price)})
         for result in eligible
     )
-    judge = Judge([(best, other) for other in others], policy)
+    judge = Judge([(best, other) for other in others], policy, pairs_are_alike=False)
     judgements = [judge.figure(best, other, OUTPUT_THROUGHPUT.name) for other in others]
     return replace(ranking, leader=eligible[0], rivals=list(map(Rival, eligible[1:], judgements)))
 

@@ -20,8 +20,9 @@ _OWN_TEST_PARTS, _LAUNCH_TEST_PARTS = 2, 4
 class Judge:
     """Of one comparison, over whose pairs and metrics the chance of a false alarm is divided."""
 
-    def __init__(self, pairs: Sequence[Pair], policy: Policy) -> None:
-        self.policy = policy
+    def __init__(self, pairs: Sequence[Pair], policy: Policy, pairs_are_alike: bool = True) -> None:
+        """Unless each pair's two sides have the same load, one pair says nothing of another."""
+        self.policy, self._pairs_are_alike = policy, pairs_are_alike
         self._pairs = [(base, new) for base, new in pairs if base and new]
         self._designs: dict[str, Design] = {}
         self._figures = Counter(
@@ -39,7 +40,7 @@ class Judge:
         tests = self._tests(metric)
         if launches.are_paired:  # the narrower of two intervals is taken
             tests *= 2
-        has_siblings = len(design.siblings(base, new).cells) > 1
+        has_siblings = self._pairs_are_alike and len(design.siblings(base, new).cells) > 1
         own_tests = tests * _OWN_TEST_PARTS if has_siblings else tests
         judgement = decide(narrowest(estimates, own_tests), rule, own_tests)
         if judgement.is_change or not judgement.is_large or not has_siblings:

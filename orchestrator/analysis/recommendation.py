@@ -49,7 +49,9 @@ def _paragraph(ranking: Ranking, axes: list[Field]) -> str:
     subject = " ".join(filter(None, [label(candidates[0], common), _limits(candidates[0])]))
     if not leader:
         return f"{subject}: {_none_meets(candidates, name(_nearest(candidates)))}"
-    claim = "is best" if len(candidates) > 1 else "meets the limits"
+    claim = "is best"
+    if len(candidates) == 1:
+        claim = "meets the limits" if leader.limits_ms else "is the only one that was measured"
     sentences = [
         f"{subject}: {name(leader)} {claim}, with {_figures(leader, ranking)}{_catch(leader, ranking)}."
     ]
@@ -59,6 +61,8 @@ def _paragraph(ranking: Ranking, axes: list[Field]) -> str:
     missing = len(candidates) - 1 - len(ranking.rivals)
     if missing:
         sentences.append(f"{missing} of {len(candidates)} did not meet the limits.")
+    if ranking.unmeasured:
+        sentences.append(f"{ranking.unmeasured} more could not be measured, and may be better.")
     if leader.serve_command:
         sentences.append(f"To serve it: {leader.serve_command}")
     return " ".join(sentences)
@@ -90,8 +94,8 @@ def _figures(leader: CellResult, ranking: Ranking) -> str:
         figures.insert(0, f"a cost of {leader.cost_per_million_output_tokens:.3g} per million output tokens")
     found = leader.searched_for
     if found:
-        figures.append(f"up to {found.of(leader):.3g} {found.about.unit}")
-    elif leader.attainment is not None:
+        figures.append(f"up to {found.of(leader):,.4g} {found.about.unit}")
+    if leader.attainment is not None:
         figures.append(f"{leader.attainment:.0%} of requests within the limits")
     return f"{' and '.join(figures)} over {counted(leader.launches or 1, 'launch')}"
 
@@ -99,6 +103,8 @@ def _figures(leader: CellResult, ranking: Ranking) -> str:
 def _catch(leader: CellResult, ranking: Ranking) -> str:
     if has_finding(leader, quality_drop):
         return ", but its quality dropped"
+    if leader.compression_kind == "mla":
+        return ", but it is only a shape, and has no weights to serve"
     if len({result.model for result in ranking.candidates}) > 1:
         return ", which says nothing of its quality"
     return ""

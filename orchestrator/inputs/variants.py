@@ -9,6 +9,7 @@ import msgspec
 
 from orchestrator.config.check import checked
 from orchestrator.engines import engine_for
+from orchestrator.engines.command import why_unfilled
 from orchestrator.errors import UsageError
 from orchestrator.known_secrets import is_secret_name
 from orchestrator.records.config import BackendConfig
@@ -25,6 +26,10 @@ def variants_of(backends: Mapping[str, BackendConfig], axes: Mapping[str, list[A
     for label, backend in backends.items():
         own = {axis: values for axis, values in axes.items() if _applies(axis, backend, backends)}
         variants += _expanded(label, backend, own)
+    for variant in variants:
+        problem = why_unfilled(variant.backend)
+        if problem:
+            raise UsageError(f"backend '{variant.label}': {problem}; give it one under `args`")
     return variants
 
 

@@ -49,6 +49,8 @@ def _contenders(ranking: Ranking) -> Iterator[tuple[CellResult, int]]:
         if place == 0:  # the answer says how far behind it is
             has_enough = launches >= LEAST_LAUNCHES_FOR_ALARM or not judgement.is_change
             is_settled = judgement.verdict != "inconclusive" and is_time_to_check(launches) and has_enough
+        if judgement.verdict == "improved":  # the leader leads only by launches that this one has not had
+            is_settled = False
         if not is_settled:
             yield leader, launches + 1
             yield rival.result, launches + 1

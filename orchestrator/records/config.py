@@ -138,6 +138,14 @@ class BackendConfig(Section, frozen=True, kw_only=True):
         return Revision(self.commit, self.uncommitted_changes) if self.commit else None
 
     @property
+    def variables(self) -> dict[str, str]:
+        """`env`, as the engine gets it."""
+        return {
+            name: str(value).lower() if isinstance(value, bool) else str(value)
+            for name, value in self.env.items()
+        }
+
+    @property
     def is_ours_to_install(self) -> bool:
         return bool(self.packages and self.version and not self.python)
 

@@ -109,6 +109,7 @@ class Measurement(Struct, frozen=True, kw_only=True):
     warmup_s: float = 0
     measuring_s: float = 0
     quality_s: float = 0
+    failed_start_s: float = 0
     discarded_rounds: int | None = None
     preemptions: int | None = None
     cached_tokens: int | None = None

@@ -121,6 +121,7 @@ class Ledger:
         measured, index, repeat = self._measured, measurement.cell, measurement.repeat
         if is_lost:
             measured.retried.add((index, repeat))
+            self._note_time(measurement)
         elif repeat == PROFILE_REPEAT:
             measured.profiled.add(index)
             self.profiles[index] = measurement
@@ -146,7 +147,7 @@ class Ledger:
         taken_s = measurement.warmup_s + measurement.measuring_s
         if (group.group, repeat) not in self._started:
             self._started.add((group.group, repeat))
-            taken_s += measurement.facts.ready_s or 0
+            taken_s += measurement.facts.ready_s or measurement.failed_start_s
         spent_s[repeat] = spent_s.get(repeat, 0) + taken_s * (group.setup.gpus or 1)
 
     def _repeats(self, index: int) -> list[int]:

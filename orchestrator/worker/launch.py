@@ -57,7 +57,7 @@ class LaunchRun:
     ) -> None:
         """Cells may be added to `withdrawn` at any time, and are then passed over."""
         self.launch, self.setup, self.config, self.cwd = launch, launch.setup, config, cwd
-        self._withdrawn = withdrawn
+        self._withdrawn, self._began_s = withdrawn, time.monotonic()
         self._fork_servers = fork_servers if launch.forks and launch.repeat != PROFILE_REPEAT else None
         self._why_not_forked: str | None = None
         backend = self.setup.backend
@@ -128,7 +128,9 @@ class LaunchRun:
             failure = Failure(Cause.GPU_SHARED, f"the GPU was shared, and {failure.reason}")
         for cell in self.launch.cells:
             if cell.index not in self._withdrawn:
-                yield self._finish(failed_outcome(self.launch, cell, failure, is_transient=is_shared), "")
+                outcome = failed_outcome(self.launch, cell, failure, is_transient=is_shared)
+                measurement = replace(outcome.measurement, failed_start_s=time.monotonic() - self._began_s)
+                yield self._finish(replace(outcome, measurement=measurement), "")
 
     def _serve_and_measure(self, restart_if_cold: bool) -> Generator[Event, None, bool]:
         """Returns False if it stopped at a cold start, where compiling takes memory from the KV cache."""

@@ -85,21 +85,44 @@ class CellRun:
             if rate == "search":
                 items = self._items((yield from self._search_rate(items)))
             elif self._searches_users:
-                self._set_users((yield from self._search_users()))
-                items = self._items(None)
+                return self._result((yield from self._at_most_users()))
             self._search_s = sum(sent.taken_s for sent in self._rounds[1:])
-            candidates = [self._rounds[-1]]
-            speeds = [_speed(candidates[0], items)]
-            while (first := first_measured(speeds, self._rounds_wanted(candidates))) is None:
-                sent = yield from self._round(items, f"round {len(speeds)}")
-                candidates.append(sent)
-                speeds.append(_speed(sent, items))
-                if not self._cell.workload.is_search and warmup_items != items:
-                    shared = _shared_beginning(warmup_items, items)
-                    speeds[0] = speeds[-1] * _opening_speed_ratio(candidates[0], sent, shared)
-            return self._result(candidates[first:])
+            is_comparable = rate != "search" and warmup_items != items
+            return self._result(
+                (yield from self._counted_rounds(items, warmup_items if is_comparable else None))
+            )
         except _RequestsFailed:
             return self._result(self._rounds[-1:])
+
+    def _counted_rounds(
+        self, items: list[Item], warmup_items: list[Item] | None = None
+    ) -> Generator[Activity, None, list[_Round]]:
+        """`warmup_items` are given if the round before was only the opening of these."""
+        candidates = [self._rounds[-1]]
+        speeds = [_speed(candidates[0], items)]
+        while (first := first_measured(speeds, self._rounds_wanted(candidates))) is None:
+            sent = yield from self._round(items, f"round {len(speeds)}")
+            candidates.append(sent)
+            speeds.append(_speed(sent, items))
+            if warmup_items:
+                shared = _shared_beginning(warmup_items, items)
+                speeds[0] = speeds[-1] * _opening_speed_ratio(candidates[0], sent, shared)
+        return candidates[first:]
+
+    def _at_most_users(self) -> Generator[Activity, None, list[_Round]]:
+        """A search ends at the edge of the limits. If the rounds that count then miss them, it goes on."""
+        while True:
+            users = yield from self._search_users()
+            self._set_users(users)
+            self._search_s = sum(sent.taken_s for sent in self._rounds[1:])
+            counted = yield from self._counted_rounds(self._items(None))
+            attainment = self._attainment(pa.concat_tables(sent.requests for sent in counted))
+            is_missed = attainment is not None and attainment < self._workload.min_attainment
+            if not (is_missed and rate_search.best_rate(self._trials)):
+                return counted
+            self._trials = [
+                replace(trial, passed=trial.passed and trial.rate < users) for trial in self._trials
+            ]
 
     def _rounds_wanted(self, sent: list[_Round]) -> int | Literal["auto"]:
         rounds = self._bench.config.rounds

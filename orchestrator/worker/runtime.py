@@ -86,7 +86,7 @@ def _variables(setup: Setup, python: str, cache_dir: Path) -> dict[str, str]:
             env["PATH"] = f"{Path(python).parent}{os.pathsep}{env.get('PATH', '')}"
         if not setup.backend.python and setup.backend.version:
             env.pop("PYTHONPATH", None)
-    env |= {name: str(v).lower() if isinstance(v, bool) else str(v) for name, v in setup.backend.env.items()}
+    env |= setup.backend.variables
     env |= engine.environment(setup)
     if setup.backend.checkout:
         _put_first(snapshot_folder(setup.backend, Interpreter(python, env), cache_dir), env)

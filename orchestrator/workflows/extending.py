@@ -37,7 +37,9 @@ def in_stored_order(plan: Plan, header: Header) -> Plan:
 
 def extend(journal: Journal, stored: Header, now: Header) -> None:
     cells = [
-        replace(cell, earlier_noise=before.earlier_noise)
+        replace(
+            cell, earlier_noise=before.earlier_noise, serve_command=before.serve_command or cell.serve_command
+        )
         for cell, before in zip(now.cells, stored.cells, strict=False)
     ]
     cells += now.cells[len(cells) :]
@@ -48,3 +50,12 @@ def extend(journal: Journal, stored: Header, now: Header) -> None:
         )
     )
     say(f"Sweep {journal.sweep_id} gets {counted(len(cells) - len(stored.cells), 'more cell')}.")
+
+
+def take_back_extension(journal: Journal, before: Header, was_done: bool) -> None:
+    """If the further cells were refused before any of them ran."""
+    count = len(before.cells)
+    has_run = any(entry.measurement and entry.measurement.cell >= count for entry in journal.entries())
+    if len(journal.header().cells) > count and not has_run:
+        journal.create(before)
+        journal.mark_done(was_done)

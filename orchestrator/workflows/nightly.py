@@ -128,6 +128,7 @@ class Night:
             override("grid.backend", [old, new] if alternates else [new]),
             override("quality.probe", any(result.probe_answers for result in bases)),
             f"launches={'auto' if alternates else LEAST_LAUNCHES_FOR_ALARM}",
+            "search.budget_s=null",
             "compare.base=auto",
             "compare.question=regressions",
         ]

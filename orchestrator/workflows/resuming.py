@@ -20,13 +20,14 @@ from orchestrator.store.tracking import Tracker
 from orchestrator.terminal import say
 from orchestrator.text import REDACTED, one_line
 from orchestrator.workflows.ending import Ending
-from orchestrator.workflows.extending import extend, in_stored_order
+from orchestrator.workflows.extending import extend, in_stored_order, take_back_extension
 from orchestrator.workflows.planning import plan_for
 
 
 def resume(journal: Journal, overrides: list[str], catalog: Catalog) -> Ending:
     output_dir = str(journal.folder.parent.parent)
     with journal.locked():
+        header, was_done = journal.header(), journal.is_done
         plan = _plan_again(journal, [*overrides, override("output_dir", output_dir)], catalog)
         tracker = Tracker(writable_store(output_dir), create=True)
         ending = _ending_if_whole(journal, tracker, plan.config)
@@ -34,7 +35,11 @@ def resume(journal: Journal, overrides: list[str], catalog: Catalog) -> Ending:
             return ending
         from orchestrator.workflows.sweep import continue_sweep  # slow, so not before a mistake is named
 
-        return continue_sweep(plan, journal, tracker)
+        try:
+            return continue_sweep(plan, journal, tracker)
+        except UsageError:
+            take_back_extension(journal, header, was_done)
+            raise
 
 
 def _ending_if_whole(journal: Journal, tracker: Tracker, config: Config) -> Ending | None:

@@ -19,7 +19,11 @@ def with_served_model(config: Config, catalog: Catalog) -> Config:
     backends = [resolve_backend(str(label), config, catalog, None) for label in _listed(labels)]
     if not all(backend.url for backend in backends):
         return config
-    name = backends[0].served_model or _ask(backends[0])
+    name, *others = dict.fromkeys(backend.served_model or _ask(backend) for backend in backends)
+    if others:
+        raise UsageError(
+            f"the servers have the models {[name, *others]}; if those are one, name it: model=NAME"
+        )
     return replace(config, grid=config.grid | {"model": [name]}, models=config.models | {name: WITHOUT_SHAPE})
 
 

@@ -59,7 +59,12 @@ class Steps:
             override("grid.backend", list(labels)),
             override("compare.base", labels[0]),
         ]
-        overrides += ["compare.question=regressions", "compare.compression=false", *narrowed]
+        overrides += [
+            "compare.question=regressions",
+            "compare.compression=false",
+            "search.budget_s=null",
+            *narrowed,
+        ]
         plan = self.plan(overrides)
         name = f"{self.purpose}-{_digest(plan)}"
         stored = None if self.fresh else _earlier_results(name, plan.config)

@@ -14,6 +14,7 @@ from orchestrator.inputs.revisions import Pin
 from orchestrator.records.config import BackendConfig
 from orchestrator.records.suspect import Suspect
 from orchestrator.records.verdict import Compared, Judgement
+from orchestrator.store.journal import as_journaled
 from orchestrator.workflows.steps import Steps
 
 MOST_SEARCH_LAUNCHES = 8  # a wrong turn costs only time, as the end is confirmed
@@ -25,10 +26,20 @@ class Trials:
     def __init__(self, base: str, new: str, steps: Steps, regression: Compared) -> None:
         self._base, self._new, self._steps, self._regression = base, new, steps, regression
         self.symptom = regression.regressed[0]
-        both = [*steps.overrides, override("grid.backend", [base, new]), "compare.base=auto"]
+        both = [
+            *steps.overrides,
+            override("grid.backend", [base, new]),
+            "compare.base=auto",
+            "search.budget_s=null",
+        ]
         plan = steps.plan(both)
         self.config = plan.config
-        resolved = {cell.setup.backend_name: cell.setup.backend for cell in plan.cells}
+        at_its_settings = [
+            cell.setup
+            for cell in plan.cells
+            if as_journaled(cell.setup.settings) == (regression.cell.settings or {})
+        ]
+        resolved = {setup.backend_name: setup.backend for setup in at_its_settings}
         self.base_backend, self.new_backend = resolved[base], resolved[new]
         # A trial's label keeps the version, so its settings are those from before that was resolved.
         self._new_settings = backend_settings(new.partition("@")[0], plan.config, steps.catalog)
