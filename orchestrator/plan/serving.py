@@ -36,7 +36,7 @@ def serve_command(launch: Launch) -> str | None:
     except LaunchError:
         return None
     words = [*(fill(str(word), site) for word in backend.launcher), *words]
-    words = [REDACTED if is_secret else word for word, is_secret in with_flags(words)]
+    words = [REDACTED if is_secret else str(word) for word, is_secret in with_flags(words)]
     variables = [f"{name}={shlex.quote(fill(text, site))}" for name, text in backend.variables.items()]
     return " ".join([*variables, shlex.join(words)]) if words else None
 
