@@ -1,11 +1,10 @@
-"""Results as pandas frames and matplotlib figures. See docs/python.md."""
+"""Results as pandas frames and charts. See docs/python.md."""
 
 from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
 import pandas as pd
-from matplotlib.figure import Figure
 
 from orchestrator.analysis.identity import BASIC_AXES
 from orchestrator.analysis.naming import further_axes
@@ -16,9 +15,11 @@ from orchestrator.errors import UsageError
 from orchestrator.load.table import SCHEMA, read_requests
 from orchestrator.records.field import Number
 from orchestrator.records.result import FIELDS, CellResult, field_of
+from orchestrator.report.chart import Chart
 from orchestrator.report.contents import gather
 from orchestrator.report.formats import point_rows, result_rows, sweep_rows, verdict_rows
 from orchestrator.report.page import charts
+from orchestrator.report.pricing import priced
 from orchestrator.report.summary import headline
 from orchestrator.report.verdicts import verdict_lines
 from orchestrator.store.evidence import REQUESTS_FILE
@@ -26,7 +27,7 @@ from orchestrator.store.location import locate_store, store_in
 from orchestrator.store.tracking import Tracker
 from orchestrator.workflows.comparing import compare_names, history_of
 
-__all__ = ["Results", "UsageError"]
+__all__ = ["Chart", "Results", "UsageError"]
 
 
 class Results:
@@ -50,7 +51,8 @@ class Results:
 
     def cells(self, sweep: str = "latest") -> pd.DataFrame:
         """One row for each cell, with the fields of `export`. What was not measured is NaN."""
-        rows = result_rows(self._tracker.results(self._tracker.find_sweep(sweep)).cells)
+        stored = self._tracker.results(self._tracker.find_sweep(sweep))
+        rows = result_rows(priced(stored, self._config).cells)
         frame = pd.DataFrame(msgspec.json.decode(msgspec.json.encode(rows)))  # with no type of ours in it
         numbers = [name for name, field in FIELDS.items() if isinstance(field.about, Number)]
         return frame.astype({name: float for name in numbers if name in frame and frame[name].isna().any()})
@@ -92,12 +94,11 @@ class Results:
         contents = gather(self._tracker, sweep, self._config)
         return [*headline(contents), *contents.stored.conclusions]
 
-    def figures(self, sweep: str = "latest", **where: object) -> dict[str, Figure]:
+    def figures(self, sweep: str = "latest", **where: object) -> dict[str, Chart]:
         """The report's charts, by title. Keywords select cells, as in `model="qwen2.5-7b"`."""
-        contents = gather(
-            self._tracker, sweep, self._config, {key: str(value) for key, value in where.items()}
-        )
-        return {chart.title: chart.figure for chart in charts(contents)}
+        selection = {name: str(values).split(",") for name, values in where.items()}
+        contents = gather(self._tracker, sweep, self._config, selection)
+        return {chart.title: chart for chart in charts(contents)}
 
 
 def _with_times(frame: pd.DataFrame) -> pd.DataFrame:

@@ -17,7 +17,7 @@ def main(argv: list[str]) -> int:
         metavar="FIELD=VALUE",
         action="append",
         default=[],
-        help="only such cells; commas separate values",
+        help="only such cells; for several values, use commas or repeat it",
     )
     arguments = parser.parse(argv)
     config = arguments.config()
@@ -25,12 +25,16 @@ def main(argv: list[str]) -> int:
 
     from orchestrator.report.contents import gather
     from orchestrator.report.page import page
-    from orchestrator.report.speed_charts import hourly_cost
     from orchestrator.store.tracking import Tracker
 
-    where = {key: value for key, _, value in (given.partition("=") for given in arguments.where)}
+    where: dict[str, list[str]] = {}
+    for given in arguments.where:
+        name, _, values = given.partition("=")
+        where.setdefault(name, []).extend(values.split(","))
     contents = gather(Tracker(store, create=False), arguments.sweep, config, where)
-    if config.gpu_hour_price and not any(hourly_cost(contents, result) for result in contents.measured):
+    if config.gpu_hour_price and not any(
+        result.cost_per_million_output_tokens for result in contents.measured
+    ):
         say(
             "No cost is shown. It needs cells that ran on GPUs and, for several types, "
             "gpu_hour_price={h100:2.5,l4:0.5}."
@@ -38,7 +42,7 @@ def main(argv: list[str]) -> int:
     output = (arguments.output or Path(f"report-{contents.sweep.id}.html")).expanduser()
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_text(page(contents), encoding="utf-8")
+        output.write_text(page(contents, config.cache_path), encoding="utf-8")
     except OSError as error:
         raise UsageError(f"cannot write the report: {error}; choose another --output") from None
     show(str(output))

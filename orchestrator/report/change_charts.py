@@ -1,28 +1,45 @@
 """Charts of what changed: between two versions, and across sweeps."""
 
+import json
 from collections.abc import Iterator
 
-from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
-
 from orchestrator.analysis.naming import short_names
+from orchestrator.analysis.policy import Policy
 from orchestrator.records.result import FIELDS, OUTPUT_THROUGHPUT
 from orchestrator.records.series import Series
+from orchestrator.report.chart import Chart, Spec, Style
 from orchestrator.report.contents import Contents
-from orchestrator.report.drawing import BLUE, GREEN, GREY, RED, Chart, add_legend, panels, plain, room_for
+from orchestrator.report.palette import CIRCLE, DOWN, SQUARE, UP
+from orchestrator.report.panels import (
+    GREY,
+    HOVER,
+    INK,
+    Row,
+    by_series,
+    hover,
+    layer,
+    listing,
+    number,
+    panel,
+    points,
+)
 from orchestrator.report.verdicts import VerdictLine, worst_first
+from orchestrator.text import as_text
 
-MOST_CHANGES, MOST_SERIES = 30, 6
+MOST_CHANGES, MOST_SERIES = 20, 6
+LEAST_RATIO = 0.01  # a score may fall to zero, which a logarithmic axis lacks
+_TICKS_PCT = (-99, -90, -75, -50, -25, -10, 0, 10, 25, 50, 100, 300, 900, 9900)
 _STYLES = {
-    "regressed": (RED, "v"),
-    "improved": (BLUE, "^"),
-    "inconclusive": (GREY, "o"),
-    "unchanged": (GREEN, "s"),
+    "regressed": Style("#b2182b", DOWN),
+    "improved": Style("#1b5e20", UP),
+    "inconclusive": Style(GREY, CIRCLE),
+    "unchanged": Style(INK, SQUARE),
 }
 
 
 def changes(contents: Contents) -> Iterator[Chart]:
-    names = short_names([pair.cell for pair in contents.compared], contents.stored.cells)
+    cells = [pair.cell for pair in contents.compared]
+    names = short_names(cells, cells if len(cells) > 1 else contents.stored.cells)
     found = [
         VerdictLine(name, pair, judgement, why=[])
         for name, pair in zip(names, contents.compared, strict=True)
@@ -32,25 +49,63 @@ def changes(contents: Contents) -> Iterator[Chart]:
     if not found:
         return
     found.sort(key=lambda line: -abs(line.judgement.change_pct or 0))
-    shown = worst_first(found)[:MOST_CHANGES]
-    labels = [f"{plain(line.cell_name)}  {plain(line.judgement.metric)}" for line in shown]
-    verdicts = list(dict.fromkeys(line.judgement.verdict for line in shown))
+    rows = [_change_row(line, contents.policy) for line in worst_first(found)[:MOST_CHANGES]]
+    legend = {row["series"]: _STYLES[row["series"]] for row in rows}
+    x = _ratio_axis(rows)
+    threshold = {"type": "rule", "strokeWidth": 14, "color": "#dddddd"}
+    interval = {"type": "rule", "strokeWidth": 2}
+    layers = [
+        layer(threshold, x=x | {"field": "least"}, x2={"field": "most"}),
+        layer(interval, x=number("low"), x2={"field": "high"}, **by_series(legend, "color"), **HOVER),
+        *points(x, number("place"), legend),
+    ]
+    caption = (
+        f"{contents.compared_with}. A line is the interval behind the verdict, and may go on past the edge. "
+        "The grey band is within the metric's threshold."
+    )
+    if len(found) > len(rows):
+        caption += f" These are the worst {len(rows)} of {len(found):,}."
+    yield Chart("What changed", [listing("", rows, layers)], caption, legend)
 
-    figure, (axes,) = panels(1, 0.21 * len(shown) + 0.2, room_for(labels), legend=verdicts)
-    for y, line in enumerate(shown):
-        judgement = line.judgement
-        colour, marker = _STYLES[judgement.verdict]
-        xs = [judgement.low_pct or 0, judgement.change_pct or 0, judgement.high_pct or 0]
-        axes.plot(xs, [y, y, y], color=colour, marker=marker, markevery=[1], markersize=6)
-    axes.axvline(0, color="black", linewidth=0.8)
-    axes.set_yticks(range(len(shown)), labels)
-    axes.set(xlabel="Change against the base, %", ylim=(len(shown) - 0.4, -0.6))
-    styles = [_STYLES[verdict] for verdict in verdicts]
-    add_legend(figure, [Line2D([], [], color=colour, marker=marker) for colour, marker in styles], verdicts)
-    caption = f"{contents.compared_with}. Each line is the interval behind the verdict."
-    if len(found) > len(shown):
-        caption += f" These are the worst {len(shown)} of {len(found):,}."
-    yield Chart("What changed", figure, caption)
+
+def _ratio(change_pct: float | None) -> float:
+    return max(LEAST_RATIO, 1 + (change_pct or 0) / 100)
+
+
+def _change_row(line: VerdictLine, policy: Policy) -> Row:
+    judgement = line.judgement
+    rule = policy.rules.get(judgement.metric) or policy.rule_for_score(judgement.metric)
+    return {
+        "name": as_text(f"{line.cell_name} {judgement.metric} {line.change}"),
+        "series": judgement.verdict,
+        "ratio": _ratio(judgement.change_pct),
+        "low": _ratio(judgement.low_pct),
+        "high": _ratio(judgement.high_pct),
+        "least": _ratio(-rule.threshold_pct),
+        "most": _ratio(rule.threshold_pct),
+        "hover": hover(
+            line.cell_name,
+            f"{judgement.metric}: {as_text(judgement.base)} to {as_text(judgement.new)}",
+            f"{line.change} ({line.interval}), {judgement.verdict}",
+            f"Threshold: {rule.threshold_pct:g}%",
+        ),
+    }
+
+
+def _ratio_axis(rows: list[Row]) -> Spec:
+    """It reaches at most twice as far as the points, so that one wide interval cannot hide them."""
+    ratios = [row[key] for row in rows for key in ("ratio", "least", "most")]
+    low = max(min(*ratios, *(row["low"] for row in rows)), min(ratios) / 2)
+    high = min(max(*ratios, *(row["high"] for row in rows)), max(ratios) * 2)
+    return number("ratio") | {
+        "title": "Change against the base (logarithmic)",
+        "scale": {"type": "log", "domain": [low / 1.05, high * 1.05], "nice": False, "clamp": True},
+        "axis": {
+            "values": [ratio for ratio in map(_ratio, _TICKS_PCT) if low <= ratio <= high],
+            "labelExpr": "datum.value == 1 ? '0' : format(datum.value - 1, '+,.0%')",
+            "gridColor": {"condition": {"test": "datum.value == 1", "value": "#aaaaaa"}, "value": "#f2f2f2"},
+        },
+    }
 
 
 def history(contents: Contents) -> Iterator[Chart]:
@@ -70,38 +125,44 @@ def history(contents: Contents) -> Iterator[Chart]:
     names = short_names(
         [series.newest.result for series in shown], [series.newest.result for series in contents.history]
     )
-    figure, all_axes = panels(len(shown), 1.7)
-    for axes, series, name in zip(all_axes, shown, names, strict=True):
-        _draw_series(axes, series, name)
     yield Chart(
         "History",
-        figure,
+        list(map(_series_panel, shown, names)),
         f"{len(shown)} of {len(contents.history):,} series over the recent sweeps of this name, those that "
         "changed first. A band marks a step or a drift.",
     )
 
 
-def _draw_series(axes: Axes, series: Series, name: str) -> None:
-    sweeps = [run.sweep for run in series.runs]
-    axes.plot(series.values, color=GREY, marker="o")
+def _series_panel(series: Series, name: str) -> Spec:
+    sweeps, title = [run.sweep for run in series.runs], FIELDS[series.metric].title
+    rows = [
+        {"place": place, "value": value}
+        | {"hover": hover(run.sweep.id, run.result.backend, f"{title}: {as_text(value)}")}
+        for place, (run, value) in enumerate(zip(series.runs, series.values, strict=True))
+    ]
+    bands = []
     for change in series.changes:
         first, last = sweeps.index(change.first.sweep), sweeps.index(change.last.sweep)
-        colour = GREY if change.is_accepted else _STYLES[change.verdict][0]
-        band_end = last - 0.45 if change.kind == "step" else last
-        axes.axvspan(first - 0.55, band_end, color=colour, alpha=0.4, linewidth=0)
-        axes.annotate(
-            f"{change.kind} {change.change_pct:+.0f}%",
-            (first - 0.6, 0.05),
-            xycoords=("data", "axes fraction"),
-            ha="right" if first > len(sweeps) / 2 else "left",
-            color=colour,
+        bands.append(
+            {
+                "place": first - 0.55,
+                "end": last - 0.45 if change.kind == "step" else last,
+                "colour": GREY if change.is_accepted else _STYLES[change.verdict].colour,
+                "text": f"{change.kind} {change.change_pct:+.0f}%",
+            }
         )
-    ticks = sorted({0, len(sweeps) // 2, len(sweeps) - 1})
-    axes.set_xticks(ticks, [sweeps[tick].started[5:16].replace("T", " ") for tick in ticks], fontsize=8)
-    axes.set(
-        title=plain(name),
-        ylabel=FIELDS[series.metric].title,
-        xlabel="Sweep, by its start",
-        ylim=(0, 1.1 * max(series.values)),
+    starts = [sweep.started[5:16].replace("T", " ") for sweep in sweeps]
+    x = number("place") | {
+        "title": "Sweep, by its start",
+        "scale": {"nice": False, "padding": 10},
+        "axis": {"values": list(range(len(sweeps))), "labelExpr": f"{json.dumps(starts)}[datum.value]"},
+    }
+    y = number("value") | {"title": title, "axis": {"tickCount": 4}}
+    colour, of_bands = {"field": "colour", "scale": None}, {"data": {"values": bands}}
+    band = layer({"type": "rect", "opacity": 0.3}, x=x, x2={"field": "end"}, color=colour)
+    words = layer(
+        {"type": "text", "dy": -10}, x=x, y={"value": "height"}, text={"field": "text"}, color=colour
     )
-    axes.yaxis.label.set_fontsize(8)
+    line = layer({"type": "line", "color": INK, "strokeWidth": 1.5}, x=x, y=y)
+    dots = layer({"type": "circle", "color": INK, "size": 50, "opacity": 1}, x=x, y=y, **HOVER)
+    return panel(as_text(name), rows, [band | of_bands, line, dots, words | of_bands], height_px=160)

@@ -1,24 +1,27 @@
 """Gathers what a sweep's report is made from. It is the report's gate: no secret gets through it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from orchestrator.analysis.history import histories
-from orchestrator.analysis.identity import AXES
+from orchestrator.analysis.identity import AXES, setting_axes
 from orchestrator.analysis.judge import compare
 from orchestrator.analysis.pairing import pair_up
 from orchestrator.analysis.policy import Policy, own_policy
 from orchestrator.errors import UsageError, unknown
-from orchestrator.records.config import Config, Price
+from orchestrator.records.config import Config
+from orchestrator.records.failure import Cause
 from orchestrator.records.field import Field
 from orchestrator.records.result import BACKEND, FIELDS, CellResult
 from orchestrator.records.series import Series
 from orchestrator.records.sweep import SetupDescription, Sweep, SweepResults
 from orchestrator.records.verdict import Compared
 from orchestrator.redaction import redacted
+from orchestrator.report.palette import Palette
+from orchestrator.report.pricing import priced
 from orchestrator.store.location import IMPORTED
 
 if TYPE_CHECKING:
@@ -33,7 +36,7 @@ class Contents(Struct, frozen=True, kw_only=True):
     stored: SweepResults
     results: list[CellResult]  # those that were asked for
     policy: Policy
-    price: Price
+    palette: Palette
     compared: list[Compared]
     compared_with: str
     setups: dict[str, SetupDescription]
@@ -44,12 +47,17 @@ class Contents(Struct, frozen=True, kw_only=True):
         return [result for result in self.results if result.status == "ok"]
 
     @property
+    def tried(self) -> list[CellResult]:
+        """Without those that a search passed over."""
+        return [result for result in self.results if result.cause is not Cause.NOT_TRIED]
+
+    @property
     def is_a_selection(self) -> bool:
         return len(self.results) < len(self.stored.cells)
 
 
 def gather(
-    tracker: "Tracker", reference: str, config: Config, where: Mapping[str, str] | None = None
+    tracker: "Tracker", reference: str, config: Config, where: Mapping[str, Sequence[str]] | None = None
 ) -> Contents:
     """`where` keeps the cells whose fields have these values. The sweep's own thresholds apply."""
 
@@ -59,9 +67,9 @@ def gather(
 
     sweep = tracker.find_sweep(reference)
     namesakes = {other.id: other for other in tracker.all_sweeps(sweep.name)}
-    stored = read(sweep.id)
+    stored = priced(read(sweep.id), config)
     policy = own_policy(stored, config.compare)
-    selection = _selection(where or {})
+    selection = _selection(where or {}, stored.cells)
     results = _selected(stored.cells, selection)
     has_no_own_name = sweep.name == IMPORTED and all(result.is_imported for result in results)
     earlier = [] if has_no_own_name else _earlier_than(sweep, list(namesakes.values()), tracker)
@@ -79,7 +87,8 @@ def gather(
             compared = []  # it shares only its name
 
     # An earlier sweep's cell is followed whatever its version, and only if this sweep has it too.
-    on_axes = {field: values for field, values in selection.items() if field in AXES and field is not BACKEND}
+    axes = {*AXES, *setting_axes(stored.cells)} - {BACKEND}
+    on_axes = {field: values for field, values in selection.items() if field in axes}
     most_sweeps = max(1, min(HISTORY_SWEEPS, HISTORY_CELLS // max(1, sweep.cells)))
     past = [
         (other, [result for result in read(other.id).cells if _matches(result, on_axes)])
@@ -91,7 +100,7 @@ def gather(
         stored=stored,
         results=results,
         policy=policy,
-        price=_price(config.gpu_hour_price or stored.gpu_hour_price, results),
+        palette=Palette(stored.cells),
         compared=[pair for pair in compared if _matches(pair.cell, selection)],
         compared_with=compared_with,
         setups=setups,
@@ -105,27 +114,28 @@ def _earlier_than(sweep: Sweep, namesakes: list[Sweep], tracker: "Tracker") -> l
     return [other for other in older if other.purpose == sweep.purpose and tracker.has_ended(other)]
 
 
-def _price(price: Price, results: list[CellResult]) -> Price:
-    cards = {result.device for result in results if result.device and result.gpus}
-    if isinstance(price, float) and len(cards) > 1:
-        return None  # one price for several cards would give wrong costs
-    return price
-
-
-def _selection(where: Mapping[str, str]) -> Selection:
+def _selection(where: Mapping[str, Sequence[str]], results: list[CellResult]) -> Selection:
+    fields = {axis.name: axis for axis in setting_axes(results)} | FIELDS
     for name in where:
-        if name not in FIELDS:
-            raise unknown("field", name, FIELDS)
-    return {FIELDS[name]: values.split(",") for name, values in where.items()}
+        if name not in fields:
+            raise unknown("field", name, fields)
+    return {fields[name]: list(values) for name, values in where.items()}
 
 
 def _matches(result: CellResult, selection: Selection) -> bool:
-    return all(str(field.of(result)) in values for field, values in selection.items())
+    return all(_spellings(field.of(result)).intersection(values) for field, values in selection.items())
+
+
+def _spellings(value: object) -> set[str]:
+    """As Python prints it, and as a user would type it: `true`, and 20 for 20.0."""
+    if isinstance(value, bool):
+        return {str(value), str(value).lower()}
+    return {str(value), f"{value:g}"} if isinstance(value, float) else {str(value)}
 
 
 def _selected(results: list[CellResult], selection: Selection) -> list[CellResult]:
     for field, values in selection.items():
-        present = sorted({str(field.of(result)) for result in results})
+        present = list(dict.fromkeys(str(field.of(result)) for result in results))
         results = [result for result in results if _matches(result, {field: values})]
         if not results:
             raise UsageError(

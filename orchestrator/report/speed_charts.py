@@ -1,220 +1,268 @@
-"""Charts of speed and cost."""
+"""Charts of speed, goodput and cost."""
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-
-from orchestrator.analysis.identity import AXES, lines_along, varying
+from orchestrator.analysis.identity import lines_along, varying
 from orchestrator.analysis.naming import label
-from orchestrator.analysis.noise import spread
-from orchestrator.analysis.policy import Policy
 from orchestrator.records.field import Field
 from orchestrator.records.result import (
-    BACKEND,
-    COMPRESSION_METHOD,
     INPUT_LEN,
     MEAN_E2EL,
-    MODEL,
     OUTPUT_THROUGHPUT,
     CellResult,
-    field_of,
     fields_of,
+    fields_with_a_value,
 )
+from orchestrator.report.cell_rows import COST, cell_row, interval, shown, title_of
+from orchestrator.report.chart import Chart, Legend, Spec
+from orchestrator.report.columns import FOLLOW_THE_LOAD
 from orchestrator.report.contents import Contents
-from orchestrator.report.drawing import COLOURS, Chart, add_legend, panels, plain, room_for, scale, style
+from orchestrator.report.palette import COLOURS
+from orchestrator.report.panels import (
+    HOVER,
+    INK,
+    Row,
+    axis,
+    by_series,
+    layer,
+    lines,
+    listing,
+    number,
+    only,
+    panel,
+)
 from orchestrator.report.summary import speed_fields
+from orchestrator.text import as_text
 
-MOST_GROUPS, MOST_LATENCY_GROUPS = 4, 2
-_LOADS = fields_of(CellResult.concurrency, CellResult.rate)
-_REQUESTS = field_of(CellResult.requests)
+MOST_GROUPS, MOST_LATENCY_GROUPS, MOST_BARS, MOST_NUMERALS = 4, 2, 16, 6
+LOADS = fields_of(CellResult.concurrency, CellResult.rate)
+_X_NAMES = {INPUT_LEN: "input length", **{load: load.name for load in LOADS}}
+_WITHIN_LIMITS = fields_of(CellResult.request_goodput, CellResult.attainment)
 Line = list[CellResult]
 
 
-class Interval(NamedTuple):
-    value: float
-    low: float
-    high: float
+def speed(contents: Contents) -> Iterator[Chart]:
+    fields = list(dict.fromkeys(field for result in contents.measured for field in speed_fields(result)))
+    yield from _charts(contents, "Speed", fields, _about_intervals(contents))
 
 
-class Quantity(NamedTuple):
-    title: str
-    of: Callable[[CellResult], Interval | None]
-
-
-def by_length(contents: Contents) -> Iterator[Chart]:
-    fields = dict.fromkeys(field for result in contents.measured for field in speed_fields(result))
-    quantities = [Quantity(field.title, partial(_interval, contents.policy, field)) for field in fields]
-    yield from _charts(
-        "Speed", contents.measured, contents.stored.cells, quantities, _about_intervals(contents)
-    )
+def goodput(contents: Contents) -> Iterator[Chart]:
+    if any(result.searched_for for result in contents.measured):
+        return  # a search ends at the load where the limits are just met
+    yield from _charts(contents, "Goodput", _WITHIN_LIMITS, "Goodput counts only requests within the limits.")
 
 
 def cost(contents: Contents) -> Iterator[Chart]:
-    def per_million_tokens(result: CellResult) -> Interval | None:
-        tokens_per_s = _interval(contents.policy, OUTPUT_THROUGHPUT, result)
-        if not tokens_per_s:
-            return None
-        per_million_s = 1e6 * (hourly_cost(contents, result) or 0) / 3600
-        return Interval(
-            per_million_s / tokens_per_s.value,
-            per_million_s / tokens_per_s.high,
-            per_million_s / tokens_per_s.low,
-        )
-
-    results = [result for result in contents.measured if hourly_cost(contents, result)]
+    results = sorted(filter(COST.of, contents.measured), key=COST.of)
     if not results:
         return
-    if isinstance(contents.price, dict):
-        prices = ", ".join(f"{price:g} ({name})" for name, price in contents.price.items())
-    else:
-        prices = f"{contents.price:g}"
-    caption = f"At {prices} per GPU-hour, in that currency, with the GPUs under this load all the time. "
-    quantity = Quantity("Cost per million output tokens", per_million_tokens)
-    yield from _charts(
-        "Cost", results, contents.stored.cells, [quantity], caption + _about_intervals(contents)
-    )
-
-
-def hourly_cost(contents: Contents, result: CellResult) -> float | None:
-    price = contents.price
+    price = contents.stored.gpu_hour_price
     if isinstance(price, dict):
-        price = {name.lower(): value for name, value in price.items()}.get(result.gpu_type or "")
-    return price * result.gpus if price and result.gpus else None
+        prices = ", ".join(f"{amount:g} ({name})" for name, amount in price.items())
+    else:
+        prices = f"{price:g}"
+    caption = f"At {prices} per GPU-hour, in that currency, with the GPUs under this load all the time."
+    yield _bar_chart(contents, "Cost", results, [COST], caption, order="cheapest")
 
 
 def against_latency(contents: Contents) -> Iterator[Chart]:
-    results = [result for result in contents.measured if result.output_throughput and result.mean_e2el_ms]
-    if len(results) < 2:
+    fields = [OUTPUT_THROUGHPUT, MEAN_E2EL]
+    loads = varying(contents.measured, LOADS)
+    along = [*loads, *FOLLOW_THE_LOAD] if loads else [INPUT_LEN]
+    if len(fields_with_a_value(fields, contents.measured)) < len(fields) or len(contents.measured) < 2:
         return
-    loads = varying(results, _LOADS)
-    along = [*loads, _REQUESTS] if loads else [INPUT_LEN]
 
     def place_on_line(result: CellResult) -> list[float]:
-        values = [axis.of(result) for axis in along]
+        values = [field.of(result) for field in along]
         return [value if isinstance(value, int | float) else 0 for value in values]
 
-    groups, named_by = _groups(results, contents.stored.cells, along)
-    for name, lines in list(groups.items())[:MOST_LATENCY_GROUPS]:
-        labels = [plain(label(line[0], named_by)) for line in lines]
-        figure, (axes,) = panels(1, legend=labels)
-        for number, line in enumerate(lines):
-            line.sort(key=place_on_line)
-            axes.plot(list(map(MEAN_E2EL.of, line)), list(map(OUTPUT_THROUGHPUT.of, line)), **style(number))
-        first = lines[0]
-        for result in first if len(first) <= len(COLOURS) else (first[0], first[-1]):
-            at = MEAN_E2EL.of(result), OUTPUT_THROUGHPUT.of(result)
-            axes.annotate(
-                plain(label(result, loads or along)), at, (4, 5), textcoords="offset points", fontsize=8
-            )
-        axes.set(xlabel="Mean end-to-end latency, ms", title=OUTPUT_THROUGHPUT.title)
-        scale(axes.xaxis, [MEAN_E2EL.of(result) for line in lines for result in line])
-        scale(axes.yaxis, [OUTPUT_THROUGHPUT.of(result) for line in lines for result in line])
-        add_legend(figure, axes.lines, labels)
-        caption = "Up and to the left is better." + _left_out(len(groups) - MOST_LATENCY_GROUPS)
-        yield Chart(_titled("Throughput against latency", name), figure, caption)
+    groups, named_by = _groups(contents, along)
+    for name, group in list(groups.items())[:MOST_LATENCY_GROUPS]:
+        legend = contents.palette.legend_of_lines([line[0] for line in group], named_by, along)
+        numbered = max(group, key=lambda line: max(result.output_throughput or 0 for result in line))
+        rows: list[Row] = [
+            cell_row(contents, result, fields)
+            | {"series": as_text(label(line[0], named_by)), "place": place}
+            | {"x": result.mean_e2el_ms, "y": result.output_throughput}
+            | {"numeral": line is numbered and len(line) <= MOST_NUMERALS and as_text(along[0].of(result))}
+            for line in group
+            for place, result in enumerate(sorted(line, key=place_on_line))
+        ]
+        x = axis("x", "Mean end-to-end latency, ms", [row["x"] for row in rows])
+        y = axis("y", None, [row["y"] for row in rows])
+        caption = f"Up and to the left is better. A line follows `{along[0].name}`."
+        caption += about_misses(rows, "Hollow points") + left_out(len(groups) - MOST_LATENCY_GROUPS)
+        numerals = layer(
+            {"type": "text", "align": "right", "dx": -6, "dy": -9}, x=x, y=y, text={"field": "numeral"}
+        )
+        layers = [*lines(x, y, legend), only("numeral", numerals)]
+        drawn = panel(OUTPUT_THROUGHPUT.title, rows, layers, height_px=280)
+        yield Chart(_titled("Throughput against latency", name), [drawn], caption, legend)
+
+
+def about_misses(rows: Sequence[Row], marks: str) -> str:
+    return f" {marks} miss the limits." if any(row["misses"] for row in rows) else ""
+
+
+def left_out(count: int) -> str:
+    return f" {count} more like this are left out; choose with `report --where`." if count > 0 else ""
 
 
 def _about_intervals(contents: Contents) -> str:
     if all(result.launches == 1 for result in contents.measured):
-        return "With one launch, the 95% bars show an assumed noise, or that of its rounds if it is more."
-    return "Bars are 95% intervals over launches. With one or two, they rest on an assumed noise."
+        return "With one launch, the 95% whiskers show an assumed noise, or that of its rounds if it is more."
+    return "Whiskers are 95% intervals over launches. With one or two, they rest on an assumed noise."
 
 
-def _left_out(count: int) -> str:
-    return f" {count} more like this are left out; choose with report --where." if count > 0 else ""
-
-
-def _interval(policy: Policy, field: Field, result: CellResult) -> Interval | None:
-    value = field.of(result)
-    if not value or field not in (*speed_fields(result), OUTPUT_THROUGHPUT):
-        return None
-    launches = result.per_launch.get(field.name, [value])
-    factor = spread(launches, policy.rules[field.name], result.round_error_pct.get(field.name, 0))
-    return Interval(value, value / factor, value * factor)
-
-
-def _groups(
-    results: Sequence[CellResult], among: Sequence[CellResult], along: Sequence[Field]
-) -> tuple[dict[str, list[Line]], list[Field]]:
+def _groups(contents: Contents, along: Sequence[Field]) -> tuple[dict[str, list[Line]], list[Field]]:
     """Lines in groups of few enough to tell apart, and the axes that name a line within its group."""
-    lines = lines_along(results, *along)
-    axes = varying(among, [axis for axis in AXES if axis not in along])
-    axes.sort(key=lambda axis: (axis is COMPRESSION_METHOD, axis is BACKEND))  # these are best seen together
+    all_lines = lines_along(contents.tried, *along)
+    drawn = [line for line in all_lines if any(result.status == "ok" for result in line)]
+    axes = [field for field in contents.palette.all_axes if field not in along]
+    axes.sort(key=lambda field: field in contents.palette.axes)  # the colours are best seen together
     for outer in range(len(axes) + 1):
         groups = defaultdict(list)
-        for line in lines:
+        for line in drawn:
             groups[label(line[0], axes[:outer])].append(line)
         if max(map(len, groups.values()), default=0) <= len(COLOURS) or outer >= len(axes) - 1:
             break
     parts = {}
     for name, group in groups.items():  # one axis alone may have more values than there are colours
         count = math.ceil(len(group) / len(COLOURS))
-        for number in range(count):
-            title = f"{name} (part {number + 1} of {count})".strip() if count > 1 else name
-            parts[title] = group[number * len(group) // count : (number + 1) * len(group) // count]
+        for part in range(count):
+            title = f"{name} (part {part + 1} of {count})".strip() if count > 1 else name
+            parts[title] = group[part * len(group) // count : (part + 1) * len(group) // count]
     return parts, axes[outer:]
 
 
-def _charts(
-    title: str, results: list[CellResult], among: list[CellResult], quantities: list[Quantity], caption: str
-) -> Iterator[Chart]:
-    groups, named_by = _groups(results, among, [INPUT_LEN])
-    for number, (name, lines) in enumerate(list(groups.items())[:MOST_GROUPS], 1):
-        cells = [result for line in lines for result in line]
-        known = [quantity for quantity in quantities if any(map(quantity.of, cells))]
+def _charts(contents: Contents, title: str, fields: Sequence[Field], caption: str) -> Iterator[Chart]:
+    """Lines by input length, or else by load, or else bars."""
+    results = contents.measured
+    fields = fields_with_a_value(fields, results)
+    if not fields:
+        return
+    along = _along(results)
+    if not along:
+        if len(results) > MOST_BARS:
+            results.sort(key=lambda result: -(fields[0].of(result) or 0))
+        yield _bar_chart(contents, title, results, fields, caption, order="highest")
+        return
+    groups, named_by = _groups(contents, along)
+    for place, (name, group) in enumerate(list(groups.items())[:MOST_GROUPS], 1):
+        legend = contents.palette.legend_of_lines([line[0] for line in group], named_by, along)
+        cells = [result for line in group for result in line if _is_number(along[0].of(result))]
+        known = fields_with_a_value(fields, cells)
         if not known:
             continue
-        labels = [plain(label(line[0], named_by or [MODEL, BACKEND])) for line in lines]
-        text = caption if number == 1 else ""
-        if number == MOST_GROUPS:
-            text += _left_out(len(groups) - MOST_GROUPS)
-        if len(cells) > len(lines) and all(result.input_len for result in cells):
-            yield Chart(_titled(f"{title} by input length", name), _line_panels(lines, labels, known), text)
-        else:
-            yield Chart(_titled(title, name), _bar_panels(lines, labels, known), text)
+        panels = [_curves(contents, field, along[0], cells, named_by, legend) for field in known]
+        text = caption if place == 1 else ""
+        text += about_misses(panels[0]["data"]["values"], "Hollow points")
+        if any(result.is_broken for result in cells):
+            text += " A gap is a cell that failed or was invalid."
+        if place == MOST_GROUPS:
+            text += left_out(len(groups) - MOST_GROUPS)
+        yield Chart(_titled(f"{title} by {_X_NAMES[along[0]]}", name), panels, text, legend)
 
 
-def _line_panels(lines: list[Line], labels: list[str], quantities: list[Quantity]) -> Figure:
-    figure, all_axes = panels(len(quantities), legend=labels)
-    for axes, quantity in zip(all_axes, quantities, strict=True):
-        _draw_lines(axes, lines, quantity)
-    add_legend(figure, [bars.lines[0] for bars in all_axes[0].containers], labels)  # type: ignore[attr-defined]
-    return figure
+def _along(results: list[CellResult]) -> list[Field]:
+    """The axis that lines can follow, and those that change with it."""
+    for along in ([INPUT_LEN], *([load, *FOLLOW_THE_LOAD] for load in LOADS)):
+        values = list(map(along[0].of, results))
+        are_numbers = all(map(_is_number, values)) and len(set(values)) > 1
+        if are_numbers and len(lines_along(results, *along)) < len(results):
+            return along
+    return []
 
 
-def _draw_lines(axes: Axes, lines: list[Line], quantity: Quantity) -> None:
-    ends: list[float] = []
-    for number, line in enumerate(lines):
-        by_length = {INPUT_LEN.of(result): quantity.of(result) for result in sorted(line, key=INPUT_LEN.of)}
-        known = {length: interval for length, interval in by_length.items() if interval}
-        intervals = list(known.values())
-        below = [interval.value - interval.low for interval in intervals]
-        above = [interval.high - interval.value for interval in intervals]
-        values = [interval.value for interval in intervals]
-        axes.errorbar(list(known), values, [below, above], elinewidth=1, **style(number))
-        ends += [end for interval in intervals for end in (interval.low, interval.high)]
-    axes.set(xlabel="Input length, tokens", title=quantity.title)
-    scale(axes.xaxis, [INPUT_LEN.of(result) for line in lines for result in line], at_values=True)
-    scale(axes.yaxis, ends)
+def _is_number(value: object) -> bool:
+    """A load may also be `search`, or unlimited."""
+    return isinstance(value, int | float) and 0 < value < math.inf
 
 
-def _bar_panels(lines: list[Line], labels: list[str], quantities: list[Quantity]) -> Figure:
-    figure, all_axes = panels(len(quantities), 0.3 * len(lines) + 0.2, room_for(labels), gap_in=0.4)
-    for axes, quantity in zip(all_axes, quantities, strict=True):
-        for number, line in enumerate(lines):
-            interval = quantity.of(line[0])
-            if interval:
-                errors = [[interval.value - interval.low], [interval.high - interval.value]]
-                axes.barh(number, interval.value, 0.6, xerr=errors, color=COLOURS[number % len(COLOURS)])
-        axes.set(xlabel=quantity.title, ylim=(len(lines) - 0.5, -0.5), yticks=[])
-        axes.yaxis.grid(False)
-    all_axes[0].set_yticks(range(len(lines)), labels)
-    return figure
+def _row(contents: Contents, field: Field, result: CellResult) -> Row:
+    row = cell_row(contents, result, [field])
+    # A search measures each cell at a load of its own.
+    is_comparable = not result.searched_for or field in (result.searched_for, COST)
+    row["value"] = field.of(result) if result.status == "ok" and is_comparable else None
+    ends = interval(contents, field, result) if row["value"] else None
+    row["low"], row["high"] = ends or (None, None)
+    return row
+
+
+def _value_axis(field: Field, rows: Sequence[Row]) -> Spec:
+    if field.about.unit == "share":
+        return number("value") | {"title": None, "scale": {"domain": [0, 1]}, "axis": {"format": "%"}}
+    return axis("value", None, [row[key] for row in rows for key in ("value", "low", "high")])
+
+
+def _curves(
+    contents: Contents,
+    field: Field,
+    along: Field,
+    cells: list[CellResult],
+    named_by: list[Field],
+    legend: Legend,
+) -> Spec:
+    rows = [
+        _row(contents, field, result)
+        | {"series": as_text(label(result, named_by)), "place": along.of(result)}
+        for result in cells
+    ]
+    x = number("place") | {
+        "title": along.title,
+        "scale": {"type": "log", "nice": False, "padding": 14},
+        "axis": {"values": sorted({row["place"] for row in rows}), "format": ",.7~r", "labelFlush": False},
+    }
+    whiskers = layer(
+        {"type": "rule"}, x=x, y=number("low"), y2={"field": "high"}, **by_series(legend, "color")
+    )
+    return panel(title_of(field), rows, [*lines(x, _value_axis(field, rows), legend), whiskers])
+
+
+def _bar_chart(
+    contents: Contents,
+    title: str,
+    results: list[CellResult],
+    fields: Sequence[Field],
+    caption: str,
+    order: str,
+) -> Chart:
+    recommended = [result for result in results[MOST_BARS:] if result.best]
+    drawn = [*results[:MOST_BARS], *recommended[:MOST_BARS]]
+    panels = [_bars(contents, field, drawn) for field in fields]
+    caption += about_misses(panels[0]["data"]["values"], "Pale bars")
+    if len(drawn) < len(results):
+        caption += f" These are the {MOST_BARS} {order} of {len(results):,}"
+        caption += ", and the best. The table has all." if recommended else ". The table has all."
+    return Chart(title, panels, caption)
+
+
+def _bars(contents: Contents, field: Field, results: list[CellResult]) -> Spec:
+    rows = []
+    for result in results:
+        row = _row(contents, field, result)
+        row["end"] = row["high"] or row["value"] or 0
+        row["figure"] = shown(field, row["value"]) + (" best" if result.best else "")
+        rows.append(row)
+    room_for_figures = 1.3
+    domain = [0, room_for_figures * (max(row["end"] for row in rows) or 1)]
+    x = number("value") | {"axis": None, "scale": {"domain": domain, "nice": False}, "stack": None}
+    colour = by_series(contents.palette.legend(results), "color")["color"] | {"legend": None}
+    paleness = {"condition": {"test": "datum.misses", "value": 0.3}, "value": 1}
+    layers = [
+        layer(
+            {"type": "bar", "orient": "horizontal", "size": 13}, x=x, color=colour, opacity=paleness, **HOVER
+        ),
+        layer({"type": "rule", "color": INK}, x=number("low"), x2={"field": "high"}),
+        layer(
+            {"type": "text", "align": "left", "dx": 5, "fontWeight": 600},
+            x=number("end"),
+            text={"field": "figure"},
+        ),
+    ]
+    return listing(title_of(field), rows, layers)
 
 
 def _titled(title: str, group: str) -> str:

@@ -14,7 +14,7 @@ from orchestrator.records.field import About, Field, Ids, Json, Number, Param, T
 from orchestrator.records.result import FIELDS, CellResult, fields_of
 from orchestrator.records.sweep import FORMAT_VERSION, Purpose, Sweep
 from orchestrator.store.earlier import purpose_by_name
-from orchestrator.text import escaped
+from orchestrator.store.markdown import as_markdown
 
 DESCRIPTION = "mlflow.note.content"
 MAX_TAG_CHARS = 8000
@@ -95,6 +95,12 @@ def sweep_tags(
     }
 
 
+def cell_run_name(name: str, backend: str, sweep_id: str) -> str:
+    """`name` tells it from the other cells of its sweep. MLflow's charts also set it beside other sweeps'."""
+    has_backend = f" {backend} " in f" {name} "
+    return f"{name} ({sweep_id})" if has_backend else f"{name} ({backend} {sweep_id})"
+
+
 def sweep_from(run: Run, all_names: Iterable[str]) -> Sweep:
     tags = run.tags
     return Sweep(
@@ -160,7 +166,7 @@ def tags_of(result: CellResult) -> dict[str, str]:
     said = [text for text in (result.reason, result.note) if text]
     said += [f"{finding}: {text}" for finding, text in result.finding_details.items()]
     if said:
-        tags[DESCRIPTION] = "\n\n".join(map(escaped, said))[:MAX_TAG_CHARS]
+        tags[DESCRIPTION] = "\n\n".join(map(as_markdown, said))[:MAX_TAG_CHARS]
     return tags
 
 

@@ -4,6 +4,7 @@ import shutil
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
+from urllib.parse import urlencode
 
 import msgspec
 from msgspec import Struct
@@ -14,7 +15,7 @@ from orchestrator.records.sweep import Purpose, Sweep, SweepResults
 from orchestrator.redaction import redacted
 from orchestrator.store import run_format
 from orchestrator.store.evidence import Evidence
-from orchestrator.store.location import VIEW_TAG, Store, local_folder, refuse_misplaced_artifacts
+from orchestrator.store.location import CLASSIC_UI, VIEW_TAG, Store, local_folder, refuse_misplaced_artifacts
 from orchestrator.store.reading import Reader
 from orchestrator.store.run_format import (
     CONFIG_FILE,
@@ -179,6 +180,17 @@ class Tracker(Reader):
         """Its link within the UI."""
         return f"#/experiments/{self._client.experiment}/runs/{run_id}"
 
+    def chart_of(self, run_id: str, metrics: Sequence[str]) -> str:
+        """The link within the UI to one chart of them all."""
+        shown = {
+            "runs": [run_id],
+            "experiments": [self._client.experiment],
+            "metric": metrics[0],
+            "plot_metric_keys": metrics,
+        }
+        query = {key: msgspec.json.encode(value) for key, value in shown.items()}
+        return f"#/metric?{urlencode(query)}&x_axis=step&show_point=true&{CLASSIC_UI}"
+
     def cell_runs(self, parent_id: str) -> dict[int, CellRun]:
         found = {}
         for index, run in self._children(parent_id):
@@ -196,7 +208,9 @@ class Tracker(Reader):
             "mlflow.parentRunId": parent_id,
             "orchestrator.cell": str(index),
             "orchestrator.source": source,
+            "backends": redacted(result.backend),  # in the same column as its sweep's
         }
+        name = run_format.cell_run_name(name, result.backend, sweep_id)
         run = self._client.create(redacted(name), tags)
         self._artifact_uris = {run.id: run.artifact_uri}
         return run.id
