@@ -1,45 +1,52 @@
 """A sweep's plan, or its results, as a table and the remarks under it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from orchestrator.analysis.identity import BASIC_AXES, varying
 from orchestrator.analysis.naming import further_axes, label
+from orchestrator.records.failure import Cause
 from orchestrator.records.field import Field
+from orchestrator.records.method import UNCOMPRESSED
 from orchestrator.records.result import (
-    BACKEND,
-    COMPRESSION_METHOD,
-    MODEL,
     CellResult,
+    Status,
     field_of,
     fields_of,
     fields_with_a_value,
 )
 from orchestrator.records.sweep import SweepResults
+from orchestrator.report.columns import telling_axes, telling_figures
 from orchestrator.terminal import show
 from orchestrator.terminal.tables import show_columns
-from orchestrator.text import as_text
+from orchestrator.text import as_text, counted
 
-_STATUS, _HARDWARE, _KV_USAGE = fields_of(CellResult.status, CellResult.hardware, CellResult.kv_usage_peak)
+_STATUS, _HARDWARE = fields_of(CellResult.status, CellResult.hardware)
 _FILES = fields_of(CellResult.trace, CellResult.prompts)
 _FILE_DIGEST = field_of(CellResult.file_digest)
-_RESULTS = fields_of(
+_SPEED = fields_of(
     CellResult.output_throughput,
+    CellResult.output_throughput_per_gpu,
+    CellResult.output_throughput_per_user,
+    CellResult.cost_per_million_output_tokens,
+    CellResult.max_rate,
+    CellResult.max_users,
+    CellResult.attainment,
+    CellResult.request_goodput,
     CellResult.mean_ttft_ms,
     CellResult.p99_ttft_ms,
     CellResult.mean_tpot_ms,
-    CellResult.kv_capacity_tokens,
-    CellResult.compression_rate,
-    CellResult.compression_rate_observed,
-    CellResult.kv_usage_peak,
-    CellResult.preemptions,
 )
-_RESULTS_IF_MEASURED = fields_of(
-    CellResult.retrieval_accuracy,
-    CellResult.greedy_agreement,
-    CellResult.request_goodput,
-    CellResult.max_rate,
-)
+_CACHE = fields_of(CellResult.kv_capacity_tokens, CellResult.kv_usage_peak, CellResult.preemptions)
+_WITHOUT_A_CACHE = fields_of(CellResult.request_throughput, CellResult.mean_e2el_ms)
+_COMPRESSION = fields_of(CellResult.compression_rate, CellResult.compression_rate_observed)
+_QUALITY = fields_of(CellResult.retrieval_accuracy, CellResult.greedy_agreement)
+_IN_PERCENT = fields_of(CellResult.kv_usage_peak, CellResult.attainment)
+_HEADINGS = {
+    field_of(CellResult.attainment): "in limits\n%",
+    field_of(CellResult.request_throughput): "served\nrequests/s",
+    field_of(CellResult.mean_e2el_ms): "mean E2EL\nms",
+}
 _ARITHMETIC = fields_of(
     CellResult.compression_rate,
     CellResult.kv_bytes_per_token,
@@ -50,15 +57,24 @@ _ARITHMETIC = fields_of(
 
 
 def print_results(stored: SweepResults) -> None:
-    results = stored.cells
-    fields = [*_RESULTS, *fields_with_a_value(_RESULTS_IF_MEASURED, results)]
+    results = [result for result in stored.cells if result.cause is not Cause.NOT_TRIED]
+    fields = _figures(results)
     hardware = sorted({result.hardware for result in results if result.hardware})
     if len(hardware) > 1:
         fields.append(_HARDWARE)
-    _print_table(results, fields)
+    axes = _axes(results)
+    if any(result.settings for result in results):  # their columns need the room
+        common = [axis for axis in BASIC_AXES if not varying(results, [axis])]
+        axes = [axis for axis in axes if axis not in common]
+        show(as_text(label(results[0], common)))
+    _print_table(results, axes, fields)
+    if len(results) < len(stored.cells):
+        show(f"Left out: {counted(len(stored.cells) - len(results), 'cell')} that the search did not try.")
     names = {field.name for field in fields}
     if any(names.intersection(result.thin_percentiles) for result in results):
         show("* Rests on too few requests: a p99 needs 100.")
+    if stored.pairs and any((result.launches or 1) > 1 for result in results):
+        show("A p99 here is of all launches together. A comparison takes the mean of each launch's own.")
     if len(hardware) == 1:
         show(f"Hardware: {hardware[0]}")
     if any(result.dummy_weights for result in results):
@@ -71,25 +87,53 @@ def print_results(stored: SweepResults) -> None:
 
 
 def print_planned_cells(results: Sequence[CellResult]) -> None:
-    _print_table(results, _ARITHMETIC)
+    _print_table(results, _axes(results), _ARITHMETIC)
 
 
-def _print_table(results: Sequence[CellResult], fields: Sequence[Field]) -> None:
-    columns = []  # two may have one heading, as the arrival rate and the compression rate do
-    for axis in _axes(results):
-        columns.append((axis.about.heading or axis.name, list(map(axis.of, results))))
-    for field in (_STATUS, *fields):
-        heading = field.about.heading or f"{field.about.title}\n{field.about.unit}"
+def _figures(results: Sequence[CellResult]) -> list[Field]:
+    is_compressed = any(result.compression_method not in (UNCOMPRESSED, None) for result in results)
+    cache = fields_with_a_value(_CACHE, results) or _WITHOUT_A_CACHE
+    return telling_figures([*_SPEED, *cache, *(_COMPRESSION if is_compressed else ()), *_QUALITY], results)
+
+
+def _print_table(results: Sequence[CellResult], axes: Sequence[Field], fields: Sequence[Field]) -> None:
+    by_remark = defaultdict(list)
+    for result in results:
+        if _remark(result):
+            by_remark[result.status, _remark(result)].append(result)
+    footnotes = {key: f"[{number}]" for number, key in enumerate(by_remark, 1)}
+
+    # A list, since two may have one heading, as the arrival rate and the compression rate do.
+    columns = [(axis.about.heading or as_text(axis.name), list(map(axis.of, results))) for axis in axes]
+    columns.append((_STATUS.name, [_status(result, footnotes) for result in results]))
+    for field in fields:
+        heading = _HEADINGS.get(field) or field.about.heading or f"{field.about.title}\n{field.about.unit}"
         columns.append((heading, [_shown(field, result) for result in results]))
     show_columns(columns)
-    _print_reasons(results)
+
+    all_axes = _axes(results)
+    for (status, remark), alike in by_remark.items():
+        differing = varying(alike, all_axes)
+        common = label(alike[0], [axis for axis in all_axes if axis not in differing])
+        count = f" ({len(alike)} cells)" if len(alike) > 1 else ""
+        line = ": ".join(filter(None, [status, common, remark]))
+        show(as_text(f"{footnotes[status, remark]} {line}{count}"))
+
+
+def _remark(result: CellResult) -> str:
+    return result.reason or result.note or ""
+
+
+def _status(result: CellResult, footnotes: Mapping[tuple[Status, str], str]) -> str:
+    words = [result.status, "best" if result.best else "", footnotes.get((result.status, _remark(result)))]
+    return " ".join(filter(None, words))
 
 
 def _shown(field: Field, result: CellResult) -> object:
     value = field.of(result)
     if field.name in result.thin_percentiles:
         return f"{as_text(value)}*"
-    if field is _KV_USAGE and value:
+    if field in _IN_PERCENT and value:
         return 100 * value
     return value
 
@@ -97,20 +141,7 @@ def _shown(field: Field, result: CellResult) -> object:
 def _axes(results: Sequence[CellResult]) -> list[Field]:
     """A file goes by its name."""
     further = [axis for axis in further_axes(results) if axis is not _FILE_DIGEST]
-    return [*BASIC_AXES, *varying(results, _FILES), *further]
-
-
-def _print_reasons(results: Sequence[CellResult]) -> None:
-    cells = defaultdict(list)
-    for result in results:
-        said = result.reason or result.note
-        if said:
-            cells[result.status, label(result, (MODEL, BACKEND, COMPRESSION_METHOD)), said].append(result)
-    for (status, launch, said), alike in cells.items():
-        if len(alike) > 1:
-            show(as_text(f"{status}: {launch}: {said} ({len(alike)} cells)"))
-        else:
-            show(as_text(f"{status}: {label(alike[0], BASIC_AXES)}: {said}"))
+    return telling_axes([*BASIC_AXES, *varying(results, _FILES), *further], results)
 
 
 def print_findings(results: Sequence[CellResult]) -> None:
