@@ -58,7 +58,8 @@ def name_of(path: Path) -> str:
 
 
 def _runs_in(path: Path) -> tuple[list[Run], list[str]]:
-    files = sorted(file for file in path.rglob("*") if not file.is_dir()) if path.is_dir() else [path]
+    files = [file for file in path.rglob("*") if not file.is_dir()] if path.is_dir() else [path]
+    files.sort(key=_in_natural_order)
     runs: list[Run] = []
     remarks = []
     passed_over = []
@@ -78,6 +79,14 @@ def _runs_in(path: Path) -> tuple[list[Run], list[str]]:
     if passed_over:
         remarks.append(f"{path}: these files have no benchmark result of their own: {_listed(passed_over)}")
     return runs, remarks
+
+
+def _in_natural_order(file: Path) -> list[list[str | int]]:
+    """So that c2.json comes before c16.json."""
+    return [
+        [int(piece) if piece.isdecimal() else piece for piece in re.split(r"(\d+)", part)]
+        for part in file.parts
+    ]
 
 
 def _backend_name(given: str | None, setup: str) -> str:
