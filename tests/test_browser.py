@@ -4,8 +4,9 @@ import shutil
 import socket
 
 import pytest
-from helpers import Project, eventually, free_port
+from helpers import Project, eventually, free_port, put_empty_database
 from playwright.sync_api import expect, sync_playwright
+from tuning import tuning_sweep
 
 from orchestrator.api import Results
 from orchestrator.config.catalog import Catalog
@@ -13,9 +14,10 @@ from orchestrator.config.compose import compose
 from orchestrator.report.in_mlflow import present
 from orchestrator.store.location import store_in
 from orchestrator.store.tracking import Tracker
-from orchestrator.text import as_text
+from orchestrator.store.whole_sweep import store_whole
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
+MARKUP = """</script><br><a href="x">'"+{a}\\<!--"""
 ONLY_LOOPBACK = [
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--no-proxy-server",
@@ -39,20 +41,29 @@ def page(browser):
         yield context.new_page()
 
 
-def test_the_report_opens_offline_with_the_answer_before_the_figures(page, quick_cli, sample_runs, tmp_path):
-    quick_cli("report", "latest", "--output", "report.html", f"output_dir={sample_runs}")
-    requested = []
+def test_the_report_works_offline_on_a_phone_and_keeps_a_users_text_as_text(page, quick_cli, tmp_path):
+    put_empty_database(tmp_path / "runs")
+    store_whole(Tracker(store_in(tmp_path / "runs"), create=True), "1", MARKUP, tuning_sweep(MARKUP))
+    quick_cli("report", "--output", "report.html", "gpu_hour_price=2")
+    requested, errors = [], []
     page.on("request", lambda request: requested.append(request.url))
+    page.on("console", lambda message: errors.append(message.text))  # a breach of the policy shows here
+    page.on("pageerror", errors.append)
+    page.set_viewport_size({"width": 390, "height": 800})
     page.goto(url := (tmp_path / "report.html").as_uri())
-    assert [other for other in requested if not other.startswith("data:")] == [url]
-    expect(page.locator(".answer")).to_contain_text("fp8 has")
-    assert page.locator(".answer").bounding_box()["y"] < page.locator("svg").first.bounding_box()["y"]
-    expect(page.get_by_role("img", name="Speed by input length")).to_contain_text(
-        "Output throughput, tokens/s"
-    )
-    for cell in Results(sample_runs).cells().itertuples():
-        row = page.get_by_role("row", name=f"in={cell.input_len} kv={cell.compression_method} ok")
-        expect(row).to_contain_text(as_text(cell.output_throughput))
+    expect(page.locator(".panel > svg")).to_have_count(page.locator(".panel").count())
+    expect(page.locator(".answer pre")).to_have_text(f"serve --mode {MARKUP}")
+    expect(page.get_by_role("figure", name="Cost")).to_contain_text("</script><br><a")
+    page.get_by_role("figure", name="Cost").locator(".mark-rect path").first.hover()
+    expect(page.locator("#vg-tooltip-element")).to_contain_text(MARKUP)
+    assert (requested, errors, page.locator("a, br").count()) == ([url], [], 0)
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+    statuses = page.locator("tbody tr:visible td:nth-child(4)")
+    page.get_by_role("button", name="Cost per million").click()
+    expect(statuses).to_have_text(["misses limits", "best", "ok", "failed"])
+    page.get_by_role("searchbox").fill("concurrency=16")
+    expect(statuses).to_have_text(["misses limits", "failed"])
 
 
 def test_the_mlflow_ui_shows_the_summary_the_cells_the_curves_and_the_report(page, sample_runs, tmp_path):
@@ -73,7 +84,9 @@ def test_the_mlflow_ui_shows_the_summary_the_cells_the_curves_and_the_report(pag
         page.get_by_role("tab", name="Overview").click()
         with page.expect_popup() as opened:
             page.get_by_role("link", name="Open the report").click()
-        expect(opened.value.frame_locator("iframe").locator(".answer")).to_contain_text("fp8 has")
+        report = opened.value.frame_locator("iframe")
+        expect(report.locator(".answer")).to_contain_text("fp8 has")
+        expect(report.locator(".panel > svg").first).to_contain_text("0.99x")
     finally:
         ui.kill()
         ui.communicate()
