@@ -66,8 +66,9 @@ def _coloured_axes(results: Sequence[CellResult], axes: Sequence[Field]) -> list
     settings = [axis for axis in axes if axis.key]
     of_the_server = (COMPRESSION_METHOD, BACKEND, *settings, *fields_of(CellResult.gpu_type), MODEL)
     candidates = [axis for axis in of_the_server if axis in axes]
-    chosen = candidates[:1] or [axis for axis in axes if axis not in BASIC_AXES][:1]
-    for axis in candidates[1:]:
+    chosen = candidates[:1]
+    further = candidates[1:] if candidates else [axis for axis in axes if axis not in BASIC_AXES]
+    for axis in further:
         if len({label(result, [*chosen, axis]) for result in results}) <= len(COLOURS):
             chosen.append(axis)
     return [axis for axis in axes if axis in chosen]

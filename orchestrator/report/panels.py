@@ -74,7 +74,6 @@ def lines(x: Spec, y: Spec, legend: Legend) -> list[Spec]:
     """In the order of the rows' `place`. A row without a value leaves a gap."""
     mark = {"type": "line", "strokeWidth": 1.5, "invalid": "break-paths-filter-domains"}
     styles = by_series(legend, "color", "strokeDash")
-    styles["strokeDash"]["legend"] = None
     return [layer(mark, x=x, y=y, order=number("place"), **styles), *points(x, y, legend)]
 
 

@@ -79,6 +79,8 @@ def against_latency(contents: Contents) -> Iterator[Chart]:
         return [value if isinstance(value, int | float) else 0 for value in values]
 
     groups, named_by = _groups(contents, along)
+    if len(groups) > 1 and all(len(line) == 1 for group in groups.values() for line in group):
+        return  # single points spread over several charts cannot be compared
     for name, group in list(groups.items())[:MOST_LATENCY_GROUPS]:
         legend = contents.palette.legend_of_lines([line[0] for line in group], named_by, along)
         numbered = max(group, key=lambda line: max(result.output_throughput or 0 for result in line))
@@ -86,13 +88,19 @@ def against_latency(contents: Contents) -> Iterator[Chart]:
             cell_row(contents, result, fields)
             | {"series": as_text(label(line[0], named_by)), "place": place}
             | {"x": result.mean_e2el_ms, "y": result.output_throughput}
-            | {"numeral": line is numbered and len(line) <= MOST_NUMERALS and as_text(along[0].of(result))}
+            | {
+                "numeral": line is numbered
+                and 1 < len(line) <= MOST_NUMERALS
+                and as_text(along[0].of(result))
+            }
             for line in group
             for place, result in enumerate(sorted(line, key=place_on_line))
         ]
         x = axis("x", "Mean end-to-end latency, ms", [row["x"] for row in rows])
         y = axis("y", None, [row["y"] for row in rows])
-        caption = f"Up and to the left is better. A line follows `{along[0].name}`."
+        caption = "Up and to the left is better."
+        if len(rows) > len(group):
+            caption += f" A line follows `{along[0].name}`."
         caption += about_misses(rows, "Hollow points") + left_out(len(groups) - MOST_LATENCY_GROUPS)
         numerals = layer(
             {"type": "text", "align": "right", "dx": -6, "dy": -9}, x=x, y=y, text={"field": "numeral"}
