@@ -17,8 +17,6 @@ SLOW_IMPORTS = [
     "alembic.script",
     "hydra",
     "jinja2",
-    "matplotlib.backends.backend_svg",
-    "matplotlib.figure",
     "mlflow.store.tracking.sqlalchemy_store",
     "pandas",
     "pyarrow.compute",

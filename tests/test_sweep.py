@@ -44,7 +44,7 @@ def swept(tmp_path_factory):
 
 
 def cell_run(project):
-    (run,) = (r for r in project.runs if r.info.run_name == "=a in=256 kv=fp8")
+    (run,) = (r for r in project.runs if r.info.run_name == f"=a in=256 kv=fp8 ({project.sweep_id})")
     return run, Path(urlsplit(run.info.artifact_uri).path)
 
 

@@ -1,11 +1,9 @@
 """Print a sweep's results, one row for each cell."""
 
-from msgspec.structs import replace
-
-from orchestrator.analysis.efficiency import with_costs
 from orchestrator.cli.arguments import Parser
 from orchestrator.cli.output import print_results
 from orchestrator.report.formats import result_rows
+from orchestrator.report.pricing import priced
 from orchestrator.store.location import existing_store
 from orchestrator.terminal import say
 from orchestrator.terminal.tables import show_csv, show_json
@@ -23,9 +21,7 @@ def main(argv: list[str]) -> int:
 
     tracker = Tracker(store, create=False)
     sweep = tracker.find_sweep(arguments.sweep)
-    stored = tracker.results(sweep)
-    if config.gpu_hour_price:
-        stored = replace(stored, cells=with_costs(stored.cells, config.gpu_hour_price))
+    stored = priced(tracker.results(sweep), config)
     if len(stored.cells) < sweep.cells:
         say(f"MLflow has {len(stored.cells)} of this sweep's {sweep.cells} cells ({sweep.status}).")
     if arguments.format == "json":

@@ -229,7 +229,9 @@ class Tracker(Reader):
 
     def amend_cell(self, run_id: str, result: CellResult, held: LateValues) -> None:
         """Adds what the end of the sweep has shown, and `held` lacks."""
-        now = run_format.late_values_of(redacted(result))
+        # After a sweep is extended, another cell may be the best.
+        withdrawn = {key: "" for key, value in held.items() if isinstance(value, str)}
+        now = withdrawn | run_format.late_values_of(redacted(result))
         changed = {key: value for key, value in now.items() if value != held.get(key)}
         tags = {key: value for key, value in changed.items() if isinstance(value, str)}
         figures = {key: value for key, value in changed.items() if not isinstance(value, str)}
