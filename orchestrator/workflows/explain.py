@@ -1,5 +1,6 @@
 """Proves why a backend regressed: it puts suspects back, halves them, and confirms what is left afresh."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -87,14 +88,20 @@ def _confirmed(explanation: Explanation, causes: list[Suspect], trials: Trials) 
     def share(judgement: Judgement | None) -> Share | None:
         if not (judgement and has_loss):
             return None
-        ends = sorted(log_change(end) / loss for end in (judgement.plain_low_pct, judgement.plain_high_pct))
-        return Share(log_change(judgement.change_pct) / loss, *ends)
+        value = log_change(judgement.change_pct) / loss
+        # The loss itself is known no better than the base is.
+        margin = math.hypot(_half_width(judgement), value * _half_width(of_base)) / abs(loss)
+        return Share(value, value - margin, value + margin)
 
     confirmed = [
         Cause(cause, share(judgement), bool(has_loss and judgement and judgement.verdict == "regressed"))
         for cause, judgement in zip(causes, judgements, strict=True)
     ]
     return replace(explanation, causes=confirmed, share=share(without_any))
+
+
+def _half_width(judgement: Judgement) -> float:
+    return (log_change(judgement.plain_high_pct) - log_change(judgement.plain_low_pct)) / 2
 
 
 def _explain_failure(explanation: Explanation, trials: Trials) -> Explanation:
