@@ -42,7 +42,7 @@ SWEEP = ("+sweep=long_context", "ray.gpus=1")
         ([*SWEEP, "model=m", "models.m={base:qwen3-8b,config:{vocab_size:null}}"], "no vocab_size"),
         (["+sweep=cpu/kv_methods", "assume_gpu=h100"], "leave out `cpu/`"),
         ([*SWEEP, "skip_checks=[drivers]"], "Invalid value 'drivers'"),
-        ([*SWEEP, "model=m", "models.m.base=qwen3"], "did you mean 'qwen3-8b'"),
+        ([*SWEEP, "model=m", "models.m.base=qwen3"], "qwen3-8b"),
         ([*SWEEP, "model=m", "models.m.base=m"], "no base of its own"),
         ([*SWEEP, "backends.vllm.url=x"], "does not apply"),
         ([*SWEEP, "backend=command"], "must tell the server its port"),

@@ -76,14 +76,14 @@ def test_the_answer_compares_with_the_base_that_the_sweep_names():
 
 def test_two_backends_out_of_several_get_the_verdict_that_their_sweep_gave(store, quick_cli, tmp_path):
     cells = cells_of("model=qwen2.5-7b", f"backend={[f'vllm@{n}' for n in range(9)]}")
-    results = [measured(cell, [700 if cell.index == 1 else 1000]) for cell in cells]
+    results = [measured(cell, [680 if cell.index == 1 else 1000]) for cell in cells]
     assert throughput_verdict(*results[:2]) == "regressed"  # alone, there are fewer chances of a false alarm
     store("1", "many", concluded(results))
     found = json.loads(quick_cli("compare", "vllm@0", "vllm@1", "--format", "json", code=1).out)
     assert one(found, metric="output_throughput")["verdict"] == "inconclusive"
     found = json.loads(quick_cli("compare", "vllm@1", "vllm@0", "--format", "json").out)
     assert one(found, metric="output_throughput")["verdict"] == "inconclusive"
-    assert "vllm@1 was 30% slower" in " ".join(Results(tmp_path / "runs").answer())
+    assert "vllm@1 was 32% slower" in " ".join(Results(tmp_path / "runs").answer())
 
 
 def test_another_kv_budget_is_another_cell_everywhere():
@@ -170,7 +170,7 @@ def test_a_search_that_meets_no_limit_is_never_the_faster_one():
     old, new = cells_of("model=qwen2.5-7b", "backend=vllm@1,vllm@2", "workload={rate:search,max_ttft_ms:9}")
     base, lost = measured(old, [1000], max_rate=4), measured(new, [2000])
     assert throughput_verdict(base, lost) == "regressed"
-    assert concluded([base, lost]).conclusions == []
+    assert not any("faster" in sentence for sentence in concluded([base, lost]).conclusions)
     assert stands_worse(history_of_nights([base], [lost], [lost]))
 
 

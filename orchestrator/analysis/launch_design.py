@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from orchestrator.analysis.noise import (
     Noise,
+    is_like,
     logarithms,
     mean,
     noise_bounds,
@@ -23,6 +24,7 @@ from orchestrator.records.field import Rule
 from orchestrator.records.result import CellResult
 
 BothSides = tuple[CellResult, CellResult]  # base, new
+LEAST_LAUNCHES_TO_POOL = 5  # with fewer, one noisy engine among quiet ones too often looks like them
 
 
 class Launches(Struct, frozen=True):
@@ -119,7 +121,11 @@ class Design:
     def estimates(self, base: CellResult, new: CellResult, launches: Launches) -> list[Estimate]:
         """`launches` are these two's, or the mean of their siblings'."""
         earlier = new.earlier_noise.get(new.hardware or "", {}).get(self._metric)
-        evidence = [self._unpaired.get(new.hardware, launches.noise)]
+        peers = self._unpaired.get(new.hardware, launches.noise)
+        may_lean = launches.count >= LEAST_LAUNCHES_TO_POOL
+        if not may_lean:  # they can then show it to be noisier, but not to be quiet
+            peers = Noise(max(peers.deviation, launches.noise.deviation), launches.noise.freedom)
+        evidence = [peers]
         least = math.hypot(*(side.round_error_pct.get(self._metric, 0) / 100 for side in (base, new)))
         least /= math.sqrt(2)
         least_error = 0.0
@@ -132,8 +138,12 @@ class Design:
         estimates = [_estimate(self._metric, launches, bound, least_error) for bound in bounds]
         if launches.are_paired:
             own = launches.paired_noise
-            # What is assumed of launches says nothing of pairs.
-            bounds = shown_bounds(own, self._paired.get(new.hardware, own), self._rule)
+            # A few pairs can look quiet by chance, so their launches must be like the others too.
+            may_lean = may_lean and is_like(launches.noise, peers)
+            of_all = self._paired.get(new.hardware, own) if may_lean else own
+            bounds = shown_bounds(
+                own, of_all, self._rule
+            )  # what is assumed of launches says nothing of pairs
             estimates += [_estimate(self._metric, launches, bound) for bound in bounds]
         return estimates
 

@@ -71,9 +71,13 @@ def shown_bounds(own: Noise, of_all: Noise, rule: Rule, least: float = 0) -> lis
         return [Noise(max(least, own.deviation, rule.noise_pct / 100), own.freedom + ASSUMED_FREEDOM)]
     least = max(least, own.deviation, LEAST_SHARE_OF_ASSUMED * rule.noise_pct / 100)
     bounds = [Noise(least, own.freedom)]
-    if own.deviation <= UNLIKE_THE_OTHERS * of_all.deviation:
+    if is_like(own, of_all):
         bounds.append(Noise(max(least, of_all.deviation), of_all.freedom))
     return [bound for bound in bounds if bound.freedom]
+
+
+def is_like(own: Noise, of_all: Noise) -> bool:
+    return own.deviation <= UNLIKE_THE_OTHERS * of_all.deviation
 
 
 def spread(launches: Sequence[float], rule: Rule, round_error_pct: float) -> float:

@@ -7,9 +7,7 @@ from orchestrator.analysis.policy import policy_for
 from orchestrator.analysis.stopping import LEAST_LAUNCHES_FOR_ALARM, is_time_to_check
 from orchestrator.plan.measured import Measured
 from orchestrator.records.plan import Plan
-from orchestrator.records.result import OUTPUT_THROUGHPUT, CellResult
-
-NEAR_MISS = 0.15  # of the requests: a cell that lacks no more may have missed the limits by chance
+from orchestrator.records.result import NEAR_MISS, OUTPUT_THROUGHPUT, CellResult
 
 
 def launches_for_contenders(plan: Plan, measured: Measured, unfinished: Container[int]) -> dict[int, int]:

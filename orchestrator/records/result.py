@@ -12,6 +12,7 @@ from orchestrator.records.failure import ENGINE_CAUSES, Cause
 from orchestrator.records.field import Field, Ids, Json, Number, Param, Rule, Text, declared_fields
 
 Status = Literal["planned", "ok", "invalid", "failed", "skipped"]
+NEAR_MISS = 0.15  # of the requests: a cell that lacks no more may have missed its limits by chance
 
 
 def _higher(threshold_pct: float, noise_pct: float) -> Rule:
@@ -412,11 +413,12 @@ class CellResult(KvFit, frozen=True, kw_only=True):
 
     @property
     def meets_limits(self) -> bool:
-        if self.searched_for and not self.searched_for.of(self):
-            return False
-        if self.searched_for or not self.limits_ms:
+        if self.status != "ok" or not self.limits_ms:
             return self.status == "ok"
-        return self.status == "ok" and (self.attainment or 0) >= (self.min_attainment or 1)
+        least = self.min_attainment or 1
+        if self.searched_for:  # it ends at the edge of the limits, so its last rounds may fall a little short
+            return bool(self.searched_for.of(self)) and (self.attainment or 0) >= least - NEAR_MISS
+        return (self.attainment or 0) >= least
 
     @property
     def backend_family(self) -> str:
