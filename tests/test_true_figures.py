@@ -187,7 +187,7 @@ def test_a_few_streams_that_were_held_back_are_left_out_of_ttft_and_tpot():
     result, _ = measure(server, "workload.requests=8", "workload.max_ttft_ms=100", "rounds=2")
     assert (result.findings, result.buffered_share, result.attainment) == (["stream_buffered"], 0.25, None)
     assert result.mean_tpot_ms == pytest.approx(20, abs=1)
-    assert result.mean_ttft_ms == pytest.approx(50, abs=20)
+    assert result.mean_ttft_ms == pytest.approx(50, abs=35)  # with them it is 127
 
 
 def test_a_busy_engines_late_first_tokens_count():

@@ -44,7 +44,8 @@ class Sampler:
         self.gpu_pids: set[int] = set()  # every process that a round has seen on the GPUs
         # A command or an endpoint is often one of the engines that we know.
         page = b"" if engine.metric_names else self._page()
-        self.engine = next((known for known in engines().values() if wanted_lines(page, known)), engine)
+        upstream = [known for known in engines().values() if known.builds_environment]  # forks look alike
+        self.engine = next((known for known in upstream if wanted_lines(page, known)), engine)
 
     def series(self) -> Series:
         """Call this while the engine is idle: it also times the page."""
