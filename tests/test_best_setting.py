@@ -48,6 +48,7 @@ def test_an_argument_goes_to_the_engine_that_has_it_and_its_variants_are_no_regr
         (["grid.tensor_parallel=[0]"], "grid.tensor_parallel"),
         (["grid.kv_budget=[lots]"], "such as 8GiB"),
         (["search.budget_s=100"], "settings to choose from"),
+        (["backend=[vllm,sglang]", SEQUENCES, "compare.base=vllm"], "applies to only one of them"),
         (["workload.concurrency=search"], "needs a limit"),
         (["concurrency=[1,8]"], "grid.concurrency=[1,8]"),
         (["workload.concurrency=[1,8]"], "grid.concurrency=[1,8]"),

@@ -44,6 +44,7 @@ class _Compressed(Struct, frozen=True):
 
 def make_plan(config: Config, inputs: Inputs, hardware: Hardware) -> Plan:
     bases = bases_of({label: backend.kind for label, backend in inputs.backends.items()}, config.compare.base)
+    _refuse_unshared_axes(inputs, bases)
     policy = policy_for(config.compare)  # refuses bad settings before anything runs
     cells: list[Cell] = []
     for model in inputs.models:
@@ -177,6 +178,18 @@ def _skip_of(method: _Compressed, first_with_method: _Compressed) -> Failure | N
             Cause.DUPLICATE, f"the same method as compression {first_with_method.compression.value}"
         )
     return None
+
+
+def _refuse_unshared_axes(inputs: Inputs, bases: dict[str, str]) -> None:
+    """No cell would have a partner, and a gate would pass without comparing."""
+    axes_of = {variant.label: set(variant.settings) for variant in inputs.variants}
+    for backend, base in bases.items():
+        unshared = axes_of[backend] ^ axes_of[base]
+        if unshared:
+            raise UsageError(
+                f"{backend} cannot be compared with {base}, since grid.{min(unshared)} applies to only one "
+                "of them; give it one value under `backends`, or set compare.base=null"
+            )
 
 
 def _pairs(cells: list[Cell], bases: dict[str, str]) -> tuple[Pairs, Pairs]:
