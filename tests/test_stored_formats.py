@@ -4,6 +4,7 @@ The folders `ab-RELEASE` hold one A/B sweep as that release wrote it, and the ve
 """
 
 import json
+import re
 import shutil
 
 import msgspec
@@ -72,7 +73,14 @@ def test_an_ab_sweep_gets_the_verdicts_that_its_release_gave_and_a_report_with_t
 ):
     where = restore(name, tmp_path)
     then = json.loads((STORED / name / "compare.json").read_text())
-    now = json.loads(quick_cli("compare", "old", "new", "--format", "json", where, code=3).out)
+    compare = ("compare", "old", "new", "--format", "json", where)
+    for found, expected in zip(json.loads(quick_cli(*compare, code=3).out), then, strict=True):
+        # Two launches a side now settle less.
+        verdict = "unchanged" if found["verdict"] == "inconclusive" else found["verdict"]
+        assert verdict == expected["verdict"]
+
+    noise_then = re.search(r"compare.noise_pct=\{.*?\}", (ROOT / "CHANGELOG.md").read_text())[0]
+    now = json.loads(quick_cli(*compare, noise_then, code=3).out)
     for found, expected in zip(same_keys(now, then), then, strict=True):
         assert found.pop("why") == expected.pop("why")
         for end in ("low_pct", "high_pct"):  # they follow from the method, and are not stored
