@@ -16,7 +16,7 @@ from orchestrator.records.result import (
     fields_with_a_value,
 )
 from orchestrator.records.sweep import SweepResults
-from orchestrator.report.columns import telling_axes, telling_figures
+from orchestrator.report.columns import LEADING_FIGURES, THIN_PERCENTILE_NOTE, telling_axes, telling_figures
 from orchestrator.terminal import show
 from orchestrator.terminal.tables import show_columns
 from orchestrator.text import as_text, counted
@@ -24,19 +24,7 @@ from orchestrator.text import as_text, counted
 _STATUS, _HARDWARE = fields_of(CellResult.status, CellResult.hardware)
 _FILES = fields_of(CellResult.trace, CellResult.prompts)
 _FILE_DIGEST = field_of(CellResult.file_digest)
-_SPEED = fields_of(
-    CellResult.output_throughput,
-    CellResult.output_throughput_per_gpu,
-    CellResult.output_throughput_per_user,
-    CellResult.cost_per_million_output_tokens,
-    CellResult.max_rate,
-    CellResult.max_users,
-    CellResult.attainment,
-    CellResult.request_goodput,
-    CellResult.mean_ttft_ms,
-    CellResult.p99_ttft_ms,
-    CellResult.mean_tpot_ms,
-)
+_LATENCY = fields_of(CellResult.mean_ttft_ms, CellResult.p99_ttft_ms, CellResult.mean_tpot_ms)
 _CACHE = fields_of(CellResult.kv_capacity_tokens, CellResult.kv_usage_peak, CellResult.preemptions)
 _WITHOUT_A_CACHE = fields_of(CellResult.request_throughput, CellResult.mean_e2el_ms)
 _COMPRESSION = fields_of(CellResult.compression_rate, CellResult.compression_rate_observed)
@@ -72,7 +60,7 @@ def print_results(stored: SweepResults) -> None:
         show(f"Left out: {counted(len(stored.cells) - len(results), 'cell')} that the search did not try.")
     names = {field.name for field in fields}
     if any(names.intersection(result.thin_percentiles) for result in results):
-        show("* Rests on too few requests: a p99 needs 100.")
+        show(THIN_PERCENTILE_NOTE)
     if stored.pairs and any((result.launches or 1) > 1 for result in results):
         show("A p99 here is of all launches together. A comparison takes the mean of each launch's own.")
     if len(hardware) == 1:
@@ -93,7 +81,8 @@ def print_planned_cells(results: Sequence[CellResult]) -> None:
 def _figures(results: Sequence[CellResult]) -> list[Field]:
     is_compressed = any(result.compression_method not in (UNCOMPRESSED, None) for result in results)
     cache = fields_with_a_value(_CACHE, results) or _WITHOUT_A_CACHE
-    return telling_figures([*_SPEED, *cache, *(_COMPRESSION if is_compressed else ()), *_QUALITY], results)
+    compression = _COMPRESSION if is_compressed else ()
+    return telling_figures([*LEADING_FIGURES, *_LATENCY, *cache, *compression, *_QUALITY], results)
 
 
 def _print_table(results: Sequence[CellResult], axes: Sequence[Field], fields: Sequence[Field]) -> None:

@@ -1,4 +1,4 @@
-"""Leaves out of tables and labels what would only repeat something else."""
+"""The columns that tables share, without those that would only repeat something else."""
 
 from collections.abc import Iterable, Sequence
 
@@ -7,6 +7,17 @@ from orchestrator.records.field import Field
 from orchestrator.records.result import OUTPUT_THROUGHPUT, CellResult, fields_of, fields_with_a_value
 
 FOLLOW_THE_LOAD = fields_of(CellResult.requests, CellResult.steady_state)
+LEADING_FIGURES = fields_of(
+    CellResult.output_throughput,
+    CellResult.output_throughput_per_gpu,
+    CellResult.output_throughput_per_user,
+    CellResult.cost_per_million_output_tokens,
+    CellResult.max_rate,
+    CellResult.max_users,
+    CellResult.attainment,
+    CellResult.request_goodput,
+)
+THIN_PERCENTILE_NOTE = "* Rests on too few requests: a p99 needs 100."
 
 
 def telling_axes(axes: Sequence[Field], results: Sequence[CellResult]) -> list[Field]:

@@ -7,22 +7,14 @@ from orchestrator.analysis.identity import BASIC_AXES
 from orchestrator.records.field import Field
 from orchestrator.records.result import CellResult, fields_of
 from orchestrator.report.cell_rows import shown, title_of
-from orchestrator.report.columns import telling_figures
+from orchestrator.report.columns import LEADING_FIGURES, THIN_PERCENTILE_NOTE, telling_figures
 from orchestrator.report.contents import Contents
 from orchestrator.report.palette import Palette
 from orchestrator.report.verdicts import HEADINGS, VerdictLine, worst_first
 from orchestrator.text import as_text
 
 MOST_ROWS = 2_000
-_FIGURES = fields_of(
-    CellResult.output_throughput,
-    CellResult.output_throughput_per_gpu,
-    CellResult.output_throughput_per_user,
-    CellResult.cost_per_million_output_tokens,
-    CellResult.max_rate,
-    CellResult.max_users,
-    CellResult.attainment,
-    CellResult.request_goodput,
+_FURTHER_FIGURES = fields_of(
     CellResult.request_throughput,
     CellResult.mean_ttft_ms,
     CellResult.p99_ttft_ms,
@@ -57,7 +49,7 @@ class Table(NamedTuple):
 def cell_table(contents: Contents) -> Table:
     results = contents.tried
     axes = contents.palette.all_axes or list(BASIC_AXES)
-    figures = telling_figures(_FIGURES, results)
+    figures = telling_figures([*LEADING_FIGURES, *_FURTHER_FIGURES], results)
     columns = [Column(axis.name, axis.name) for axis in axes]
     columns += [Column("status", "Status"), *(Column(field.name, title_of(field)) for field in figures)]
     rows = []
@@ -70,7 +62,7 @@ def cell_table(contents: Contents) -> Table:
 
     notes = []
     if any(field.name in result.thin_percentiles for result in results for field in figures):
-        notes.append("* Rests on too few requests: a p99 needs 100.")
+        notes.append(THIN_PERCENTILE_NOTE)
     if len(results) < len(contents.results):
         notes.append(f"Left out: {len(contents.results) - len(results):,} that the search did not try.")
     notes.append(
