@@ -13,6 +13,7 @@ rounds: auto
 launches: auto
 start: auto
 alternate_rounds: true
+serving_bound: true
 seed: 0
 dummy_weights: false
 kv_budget: null
@@ -23,6 +24,8 @@ stand_ins: {}
 gpu_hour_price: null
 quality:
   probe: auto
+  items: 36
+  budget_s: 1800
   tasks: []
   limit: 100
   shots: null

@@ -51,7 +51,8 @@ def choices(results: Sequence[CellResult], policy: Policy) -> list[list[CellResu
     has_limits = any(result.limits_ms for result in results)
     if not (has_limits or policy.compares_models or any(result.settings for result in results)):
         return []
-    lines = lines_along(results, *choice_axes(policy, has_limits))
+    servable = [result for result in results if result.can_be_served]
+    lines = lines_along(servable, *choice_axes(policy, has_limits))
     # Nobody knows how many GPUs are behind an endpoint.
     on_gpus = [[result for result in line if result.gpus] for line in lines]
     without = [[result for result in line if not result.gpus] for line in lines]
@@ -90,7 +91,7 @@ def rank(candidates: Sequence[CellResult], policy: Policy, price: Price) -> Rank
 
 def pareto_front(results: Sequence[CellResult]) -> list[CellResult]:
     """Those that no other beats both per GPU and per user."""
-    known = [result for result in results if result.output_throughput and result.output_throughput_per_user]
+    known = [result for result in results if result.output_throughput_per_user and result.can_be_served]
     known.sort(key=lambda result: (result.output_throughput_per_user, per_device(result)), reverse=True)
     front: list[CellResult] = []
     for result in known:

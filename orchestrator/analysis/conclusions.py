@@ -13,16 +13,21 @@ from orchestrator.analysis.efficiency import with_costs
 from orchestrator.analysis.findings import annotate
 from orchestrator.analysis.identity import AXES, position_on, why_different
 from orchestrator.analysis.kv_findings import compression_not_applied, quality_drop
+from orchestrator.analysis.ladders import ladders, serving_bounds
 from orchestrator.analysis.naming import further_axes
 from orchestrator.analysis.pairing import compression_pairs
 from orchestrator.analysis.policy import Policy
+from orchestrator.analysis.rate_sentences import about_a_press, about_bounds
+from orchestrator.analysis.recall import paired_marks
 from orchestrator.analysis.recommendation import recommend
+from orchestrator.analysis.stopping import LEAST_LAUNCHES_FOR_ALARM
 from orchestrator.analysis.subject import has_finding
 from orchestrator.records.field import Field
 from orchestrator.records.method import UNCOMPRESSED
 from orchestrator.records.result import BACKEND, COMPRESSION_METHOD, INPUT_LEN, MODEL, CellResult
 from orchestrator.records.sweep import SweepResults
 from orchestrator.records.verdict import Pair
+from orchestrator.text import counted
 
 _line_of = position_on([axis for axis in AXES if axis is not INPUT_LEN])
 
@@ -37,10 +42,19 @@ def with_conclusions(sweep: SweepResults, policy: Policy) -> SweepResults:
     broken_by_line = defaultdict(list)
     for result in broken:
         broken_by_line[_line_of(result)].append(result)
+    curves = compression_curves(sweep.cells, policy)
     sentences = [
         _about_compression(curve, further, broken_by_line[_line_of(curve.new)])
-        for curve in compression_curves(sweep.cells, policy)
+        for curve in curves
+        if not curve.new.is_bound
     ]
+    bounds = serving_bounds(curves)
+    for ladder in ladders(sweep.cells, policy):
+        sentences.append(
+            f"{_subject(ladder.base, [MODEL, BACKEND], further)}: {about_a_press(ladder, bounds)}"
+        )
+    for found in bounds:
+        sentences.append(f"{_subject(found.base, [MODEL, BACKEND], further)}: {about_bounds(found)}")
     for comparison in backend_comparisons(sweep):
         sentences += [_about_backends(curve, further) for curve in backend_curves(comparison, policy)]
         sentences += _not_compared(comparison)
@@ -185,17 +199,19 @@ def _unsettled(name: str, points: list[Point]) -> str:
     too_few = "one launch is" if launches == 1 else f"{launches} launches are"
     has_fixed_launches = (doubtful[0].new.interim_checks or 1) == 1
     remedy = "; raise `launches`" if has_fixed_launches else ""
+    if launches < LEAST_LAUNCHES_FOR_ALARM and not has_fixed_launches:
+        remedy = "; raise `compare.budget_s`"
     return f" {name} was {' and '.join(gaps)}, but {too_few} too few to be sure{remedy}."
 
 
 def _quality(curve: Curve, has_dropped: bool) -> str:
-    parts = []
+    parts = _recalls(curve)
     recalls = [
         (point.base.retrieval_accuracy, point.new.retrieval_accuracy)
         for point in curve.points
         if point.base.retrieval_accuracy is not None and point.new.retrieval_accuracy is not None
     ]
-    if recalls:
+    if recalls and not parts:  # the few questions of an earlier release
         base_recall, new_recall = map(fmean, zip(*recalls, strict=True))
         parts.append(f"recall {new_recall:.0%} against {base_recall:.0%}")
     base, new = curve.points[-1].base, curve.points[-1].new
@@ -204,3 +220,22 @@ def _quality(curve: Curve, has_dropped: bool) -> str:
     if not parts:
         return "Quality not measured."
     return f"{'Quality dropped' if has_dropped else 'Quality'}: {'; '.join(parts)}."
+
+
+def _recalls(curve: Curve) -> list[str]:
+    points = f"{curve.judge.policy.quality_threshold_pct:g} points"
+    parts = []
+    for point in curve.points:
+        judgement = curve.judge.recall(point.base, point.new).get("known")
+        if not judgement:
+            continue
+        outcome = "not ruled out"
+        if judgement.no_worse:
+            outcome = "ruled out"
+        elif judgement.is_clearly_worse:
+            outcome = "shown"
+        length = f" at {point.length:,} tokens" if point.length else ""
+        items = counted(len(paired_marks(point.base, point.new, "known")), "item")
+        figures = f"recall {judgement.new:.0%} against {judgement.base:.0%}{length}"
+        parts.append(f"{figures} ({items}, a loss of {points} {outcome})")
+    return parts

@@ -1,9 +1,11 @@
 """One method or backend against another, by input length, with the judge's verdict at each length."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from orchestrator.analysis.identity import lines_along, why_different
 from orchestrator.analysis.judge import Judge
@@ -11,6 +13,8 @@ from orchestrator.analysis.launch_design import BothSides
 from orchestrator.analysis.pairing import compression_pairs, pair_up
 from orchestrator.analysis.policy import Policy
 from orchestrator.analysis.run_findings import load_bound
+from orchestrator.analysis.statistics import log_change
+from orchestrator.analysis.stopping import LEAST_LAUNCHES_FOR_ALARM
 from orchestrator.analysis.subject import has_finding
 from orchestrator.records.field import Field
 from orchestrator.records.result import (
@@ -45,6 +49,13 @@ class Point(Struct, frozen=True):
     def length(self) -> int | None:
         return self.new.input_len
 
+    @property
+    def plain_interval(self) -> list[float]:
+        """Of the speed-up."""
+        judgement = self.judgement
+        changes_pct = judgement.plain_low_pct, judgement.plain_high_pct
+        return sorted(_speedup(change_pct, judgement.metric) for change_pct in changes_pct)
+
 
 class Curve(Struct, frozen=True):
     points: list[Point]
@@ -61,9 +72,20 @@ class Curve(Struct, frozen=True):
 
 
 def compression_curves(results: Sequence[CellResult], policy: Policy) -> list[Curve]:
-    pairs = compression_pairs(results)
+    """On serving engines."""
+    pairs = compression_pairs([result for result in results if not result.is_reference])
     judge = Judge(pairs, policy)
-    return list(filter(None, (_curve(line, judge) for line in _lines_by_length(pairs, COMPRESSION_METHOD))))
+    curves = filter(None, (_curve(line, judge) for line in _lines_by_length(pairs, COMPRESSION_METHOD)))
+    return [replace(curve, points=list(map(_unless_cut_short, curve.points))) for curve in curves]
+
+
+def _unless_cut_short(point: Point) -> Point:
+    """A budget may end a sweep before its launches show their noise, which can be far above the assumed."""
+    launches = min(side.launches or 1 for side in (point.base, point.new))
+    is_cut_short = (point.new.interim_checks or 1) > 1 and launches < LEAST_LAUNCHES_FOR_ALARM
+    if not (is_cut_short and point.judgement.is_change):
+        return point
+    return replace(point, judgement=replace(point.judgement, verdict="inconclusive"))
 
 
 def backend_comparisons(sweep: SweepResults) -> list[Sequence[Pair]]:
@@ -108,10 +130,13 @@ def _curve(line: list[BothSides], judge: Judge) -> Curve | None:
     points = []
     for base, new in line:
         judgement = judge.figure(base, new, metric.name)
-        ratio = 1 + (judgement.change_pct or 0) / 100
-        speedup = ratio if RULES[metric.name].higher_is_better else 1 / ratio
-        points.append(Point(base, new, speedup, judgement))
+        points.append(Point(base, new, _speedup(judgement.change_pct, metric.name), judgement))
     return Curve(points, _MEASURES[metric], judge)
+
+
+def _speedup(change_pct: float | None, metric: str) -> float:
+    ratio = math.exp(log_change(change_pct))
+    return ratio if RULES[metric].higher_is_better else 1 / ratio
 
 
 def _measure_of_speed(results: Sequence[CellResult]) -> Field:

@@ -22,7 +22,7 @@ def with_costs(results: Sequence[CellResult], price: Price) -> list[CellResult]:
     price = usable_price(price, results)
 
     def cost(result: CellResult) -> float | None:
-        hourly = hourly_cost(result, price)
+        hourly = hourly_cost(result, price) if result.can_be_served else None
         return 1e6 * hourly / 3600 / result.output_throughput if hourly and result.output_throughput else None
 
     return [replace(result, cost_per_million_output_tokens=cost(result)) for result in results]

@@ -20,6 +20,7 @@ FINDINGS = (
     kv_findings.not_kv_bound,
     kv_findings.kv_bound,
     kv_findings.compression_not_applied,
+    kv_findings.memory_not_freed,
     kv_findings.kernel_changed,
     run_findings.load_bound,
     run_findings.overloaded,
@@ -84,9 +85,12 @@ def _neighbours_in_length(
 
 def _related_to(uncompressed: CellResult, result: CellResult) -> CellResult:
     rate = agreement = None
-    if result.kv_capacity_tokens and uncompressed.kv_capacity_tokens and grows_capacity(result):
+    if result.kv_prompt_bytes and uncompressed.kv_prompt_bytes:
+        rate = uncompressed.kv_prompt_bytes / result.kv_prompt_bytes
+    elif result.kv_capacity_tokens and uncompressed.kv_capacity_tokens and grows_capacity(result):
         rate = result.kv_capacity_tokens / uncompressed.kv_capacity_tokens
-    if result is not uncompressed and result.probe_answers and uncompressed.probe_answers:
+    are_same_items = bool(result.recall_marks) == bool(uncompressed.recall_marks)
+    if result is not uncompressed and result.probe_answers and uncompressed.probe_answers and are_same_items:
         agreement = fmean(map(_shared_start, result.probe_answers, uncompressed.probe_answers))
     return replace(result, compression_rate_observed=rate, greedy_agreement=agreement)
 

@@ -107,6 +107,8 @@ def why_different(base: CellResult, new: CellResult, along: Field) -> str | None
         "KV budget": [_KV_BUDGET] if _budgets_differ(base, new) else [],
     }
     reasons = []
+    if base.is_reference != new.is_reference:
+        reasons.append(f"{(base if base.is_reference else new).backend} is no serving engine")
     for what, fields in differences.items():
         if fields:
             values = (f"{field.name} {field.of(base)} against {field.of(new)}" for field in fields)

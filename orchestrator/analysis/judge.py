@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from orchestrator.analysis.identity import why_different
 from orchestrator.analysis.launch_design import Design, Launches
 from orchestrator.analysis.policy import QUALITY, SPEED_METRICS, Policy
+from orchestrator.analysis.recall import paired_estimate
 from orchestrator.analysis.statistics import Estimate, decide
-from orchestrator.records.result import BACKEND, FIELDS, RECALL, CellResult, Score
+from orchestrator.records.result import BACKEND, FIELDS, RECALL, CellResult, RecallMode, Score
 from orchestrator.records.verdict import STATUS, Compared, Judgement, Pair, Verdict
 
 # The chance of a false alarm is halved between a cell's own test and those of its launch, which halve theirs.
@@ -70,14 +71,25 @@ class Judge:
 
     def quality(self, base: CellResult, new: CellResult) -> list[Judgement]:
         scores = {}
-        if base.retrieval_accuracy is not None and new.retrieval_accuracy is not None:
+        # The few questions of earlier releases can be set only against each other.
+        if base.probe_answers and new.probe_answers and not (base.recall_marks or new.recall_marks):
             scores[RECALL.name] = _recall_scores(base, new)
         for name in sorted(base.eval_scores.keys() & new.eval_scores.keys()):
             scores[eval_metric(name)] = base.eval_scores[name], new.eval_scores[name]
         # Nothing is relative to a score of 0.
-        return [
-            self._score(metric, before, after) for metric, (before, after) in scores.items() if before.value
-        ]
+        judged = [self._score(metric, *pair) for metric, pair in scores.items() if pair[0].value]
+        return [*self.recall(base, new).values(), *judged]
+
+    def recall(self, base: CellResult, new: CellResult) -> dict[RecallMode, Judgement]:
+        """Its threshold is in points, where a change is relative to the base."""
+        judgements = {}
+        for mode in base.recall_marks:
+            estimate = paired_estimate(base, new, mode)
+            if estimate:
+                rule = self.policy.rule_for_score(estimate.metric)
+                rule = replace(rule, threshold_pct=rule.threshold_pct / estimate.base)
+                judgements[mode] = decide(estimate, rule, self._tests(estimate.metric))
+        return judgements
 
     def backends(self, base: CellResult | None, new: CellResult | None) -> list[Judgement]:
         """All that there is to say of one cell on two backends, or in two sweeps."""

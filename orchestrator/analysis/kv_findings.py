@@ -2,8 +2,8 @@
 
 from orchestrator.analysis.judge import Judge, eval_metric
 from orchestrator.analysis.subject import Finding, Subject, grows_capacity
-from orchestrator.records.method import UNCOMPRESSED
-from orchestrator.records.result import RECALL, CellResult
+from orchestrator.records.method import UNCOMPRESSED, family_of
+from orchestrator.records.result import RECALLS, CellResult
 from orchestrator.text import counted
 
 FULL = 0.95
@@ -35,7 +35,7 @@ def cache_grows(cell: Subject) -> Finding:
 
 def rates_collapse(cell: Subject) -> Finding:
     def effect(result: CellResult) -> object:
-        return result.kv_kept_tokens or result.compression_method
+        return family_of(result.compression_method), result.kv_kept_tokens or result.compression_method
 
     result = cell.result
     same = [str(other.compression) for other in cell.methods if effect(other) == effect(result)]
@@ -52,7 +52,7 @@ def rates_collapse(cell: Subject) -> Finding:
 
 def not_kv_bound(cell: Subject) -> Finding:
     result, baseline = cell.result, cell.baseline
-    if result.compression_method == UNCOMPRESSED or result.status == "skipped":
+    if result.compression_method == UNCOMPRESSED or result.status == "skipped" or result.is_reference:
         return None
     if baseline and _is_full(baseline):
         return None
@@ -126,7 +126,7 @@ def compression_not_applied(cell: Subject) -> Finding:
         "read engine.log for a warning, and another version or attention kernel; these figures are not "
         "the method's"
     )
-    if expected and observed and expected > LEAST_TELLING_RATE and observed - 1 < APPLIED * (expected - 1):
+    if _falls_short(result) and not result.kv_prompt_bytes:
         return f"capacity grew {observed:.2f}x, where arithmetic gives {expected:.2f}x", advice
     is_full_width = result.kv_cache_dtype in ("auto", "bfloat16", "float16", "float32")
     if result.compression_kind == "dtype" and is_full_width:
@@ -134,6 +134,24 @@ def compression_not_applied(cell: Subject) -> Finding:
     if result.compression_kind == "window" and result.kv_window_tokens == 0:
         return "the engine reports no sliding window", advice
     return None
+
+
+def memory_not_freed(cell: Subject) -> Finding:
+    result = cell.result
+    if not (result.kv_prompt_bytes and _falls_short(result)):
+        return None
+    return (
+        f"a prompt's cache shrank {result.compression_rate_observed:.2f}x, where the rate is "
+        f"{result.compression_rate:.3g}, as with a press that only masks its keys",
+        "a press that removes them; its quality stands, but only a kernel of its own could save memory",
+    )
+
+
+def _falls_short(result: CellResult) -> bool:
+    expected, observed = result.compression_rate, result.compression_rate_observed
+    if not (expected and observed and expected > LEAST_TELLING_RATE):
+        return False
+    return observed - 1 < APPLIED * (expected - 1)
 
 
 def kernel_changed(cell: Subject) -> Finding:
@@ -153,14 +171,15 @@ def quality_drop(cell: Subject) -> Finding:
     if not baseline or (result.retrieval_accuracy is None and not result.eval_scores):
         return None
     judgements = Judge([(baseline, result)], cell.policy).quality(baseline, result)
-    worse = {judgement.metric for judgement in judgements if judgement.is_likely_worse}
+    worse = {judgement.metric: judgement for judgement in judgements if judgement.is_likely_worse}
 
     evidence = []
-    if RECALL.name in worse:
-        evidence.append(
-            f"recalled {_recalled(result)} of {len(result.probe_answers)} planted numbers, "
-            f"against {_recalled(baseline)} without compression"
-        )
+    for field in RECALLS.values():
+        loss = worse.get(field.name)
+        # Items are asked until this holds, so a mere likelihood would often be met by chance on the way.
+        if loss and (loss.is_clearly_worse or not result.recall_marks):
+            title = field.about.title.lower()
+            evidence.append(f"{title}: {loss.new:.0%}, against {loss.base:.0%} without compression")
     if result.greedy_agreement is not None and result.greedy_agreement < LEAST_AGREEMENT:
         evidence.append(
             f"greedy answers agree with the uncompressed ones for {result.greedy_agreement:.0%} "
@@ -172,10 +191,6 @@ def quality_drop(cell: Subject) -> Finding:
     if not evidence:
         return None
     return "; ".join(evidence), "a milder method, or confirm it with quality.tasks=[gsm8k]"
-
-
-def _recalled(result: CellResult) -> int:
-    return round((result.retrieval_accuracy or 0) * len(result.probe_answers))
 
 
 def _size(size_bytes: float) -> str:

@@ -2,12 +2,17 @@
 
 from msgspec.structs import asdict
 
+from orchestrator.engines import engine_for
+from orchestrator.records.method import BOUND
 from orchestrator.records.plan import Cell, Setup
 from orchestrator.records.result import CellResult
+
+_BOUND_NOTE = "an upper bound on what eviction at this rate could buy; the engine compresses nothing"
 
 
 def planned_result(cell: Cell) -> CellResult:
     setup, skip = cell.setup, cell.skip
+    notes = [stand_in_note(setup), _BOUND_NOTE if cell.method.kind == BOUND else None]
     return CellResult(
         **asdict(cell.workload),
         **asdict(cell.kv),
@@ -24,11 +29,13 @@ def planned_result(cell: Cell) -> CellResult:
         backend_version=setup.backend.version,
         compression_method=cell.method_name,
         compression_kind=cell.method.kind,
+        evicts=cell.method.evicts,
+        is_reference=engine_for(setup.backend.kind).is_reference,
         interim_checks=cell.interim_checks,
         status="skipped" if skip else "planned",
         cause=skip.cause if skip else None,
         reason=skip.reason if skip else None,
-        note=stand_in_note(setup),
+        note="; ".join(filter(None, notes)) or None,
     )
 
 

@@ -71,6 +71,7 @@ def decide(estimate: Estimate, rule: Rule, tests: float) -> Judgement:
         is_large=is_large,
         looks_worse=looks_worse,
         is_likely_worse=looks_worse and least_loss_pct > 0,
+        is_clearly_worse=least_loss_pct > rule.threshold_pct,
         no_worse=no_worse,
         no_better=no_better,
     )

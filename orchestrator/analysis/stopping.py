@@ -2,6 +2,7 @@
 
 from orchestrator.analysis.judge import Judge
 from orchestrator.records.result import MEAN_E2EL, OUTPUT_THROUGHPUT, CellResult
+from orchestrator.records.verdict import Judgement
 
 LEAST_LAUNCHES = 2
 LEAST_LAUNCHES_FOR_ALARM = 3  # with fewer, an engine far noisier than we assume would go unnoticed
@@ -43,3 +44,12 @@ def compression_is_settled(judge: Judge, plain: CellResult, compressed: CellResu
         return True
     judgement = judge.figure(plain, compressed, metric)
     return judgement.no_better or (judgement.is_change and launches >= LEAST_LAUNCHES_FOR_ALARM)
+
+
+def method_recall_is_settled(judgement: Judgement) -> bool:
+    return judgement.no_worse or judgement.is_clearly_worse
+
+
+def backend_recall_is_settled(judgement: Judgement) -> bool:
+    """Two versions mostly answer alike, so only a suspicion is worth more items."""
+    return not judgement.is_unsettled_loss

@@ -5,8 +5,6 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from orchestrator.analysis.policy import Policy
-from orchestrator.compression import method_class
-from orchestrator.records.method import UNCOMPRESSED
 from orchestrator.records.result import CellResult
 
 Finding = tuple[str, str] | None  # the evidence, and what to try next
@@ -22,7 +20,8 @@ class Subject(Struct, frozen=True, kw_only=True):
 
 
 def grows_capacity(result: CellResult) -> bool:
-    return method_class(result.compression_kind or UNCOMPRESSED).grows_capacity
+    """Results of earlier releases tell it by their kind alone."""
+    return not (result.evicts or result.compression_kind in ("evict", "window"))
 
 
 def has_finding(result: CellResult, finding: Callable[[Subject], Finding]) -> bool:

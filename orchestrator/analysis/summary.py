@@ -24,6 +24,7 @@ from orchestrator.analysis.metrics import (
     timings,
 )
 from orchestrator.analysis.noise import round_errors_pct
+from orchestrator.analysis.recall import with_recall
 from orchestrator.records.failure import Cause
 from orchestrator.records.measurement import Measurement, Readings, Sample
 from orchestrator.records.result import (
@@ -54,8 +55,13 @@ def summarize(
     reason = worst.reason and worst.reason[:MAX_REASON_CHARS]
     result = replace(planned, **facts, status=worst.status, cause=worst.cause, reason=reason)
     if all_requests is None:
-        return result
+        is_untimed = result.status == "ok"
+        return _with_quality(_with_launches(result, measurements), measurements) if is_untimed else result
 
+    all_launches = measurements
+    measurements = [launch for launch in all_launches if launch.figures or not planned.is_reference] or [
+        worst
+    ]
     requests = measured(all_requests)
     result = replace(result, prompt_format=worst.prompt_format)
     result = _with_launches(result, measurements)
@@ -77,7 +83,7 @@ def summarize(
     result = _with_max_users(result, measurements)
     result = with_efficiency(result)
     result = _with_cold_round(result, all_requests)
-    return _with_quality(result, measurements[0])
+    return _with_quality(result, all_launches)
 
 
 def launch_figures(measurement: Measurement, all_requests: pa.Table) -> dict[str, float]:
@@ -244,17 +250,20 @@ def _with_cold_round(result: CellResult, all_requests: pa.Table) -> CellResult:
     )
 
 
-def _with_quality(result: CellResult, first: Measurement) -> CellResult:
-    if not (first.probe_answers or first.eval_scores):
-        why = " (dummy weights)" if result.dummy_weights else ""
-        return replace(result, quality=f"quality not measured{why}")
-    return replace(
+def _with_quality(result: CellResult, launches: Sequence[Measurement]) -> CellResult:
+    first = launches[0]
+    result = replace(
         result,
-        quality="measured",
+        kv_prompt_bytes=first.kv_prompt_bytes,
         retrieval_accuracy=first.retrieval_accuracy,
         probe_answers=first.probe_answers,
         eval_scores=first.eval_scores,
     )
+    result = with_recall(result, [answer for launch in launches for answer in launch.answers])
+    if result.probe_answers or result.eval_scores:
+        return replace(result, quality="measured")
+    why = " (dummy weights)" if result.dummy_weights else ""
+    return replace(result, quality=f"quality not measured{why}")
 
 
 def _per_launch(launches: Sequence[Measurement]) -> dict[str, list[float]]:

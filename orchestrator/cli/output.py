@@ -28,7 +28,12 @@ _LATENCY = fields_of(CellResult.mean_ttft_ms, CellResult.p99_ttft_ms, CellResult
 _CACHE = fields_of(CellResult.kv_capacity_tokens, CellResult.kv_usage_peak, CellResult.preemptions)
 _WITHOUT_A_CACHE = fields_of(CellResult.request_throughput, CellResult.mean_e2el_ms)
 _COMPRESSION = fields_of(CellResult.compression_rate, CellResult.compression_rate_observed)
-_QUALITY = fields_of(CellResult.retrieval_accuracy, CellResult.greedy_agreement)
+_QUALITY = fields_of(
+    CellResult.retrieval_accuracy,
+    CellResult.retrieval_accuracy_question_unknown,
+    CellResult.recall_items,
+    CellResult.probability_drift,
+)
 _IN_PERCENT = fields_of(CellResult.kv_usage_peak, CellResult.attainment)
 _HEADINGS = {
     field_of(CellResult.attainment): "in limits\n%",
@@ -46,16 +51,19 @@ _ARITHMETIC = fields_of(
 
 def print_results(stored: SweepResults) -> None:
     results = [result for result in stored.cells if result.cause is not Cause.NOT_TRIED]
-    fields = _figures(results)
     hardware = sorted({result.hardware for result in results if result.hardware})
-    if len(hardware) > 1:
-        fields.append(_HARDWARE)
     axes = _axes(results)
     if any(result.settings for result in results):  # their columns need the room
         common = [axis for axis in BASIC_AXES if not varying(results, [axis])]
         axes = [axis for axis in axes if axis not in common]
         show(as_text(label(results[0], common)))
-    _print_table(results, axes, fields)
+    fields = []
+    for is_reference in (False, True):  # they have few columns in common
+        part = [result for result in results if result.is_reference == is_reference]
+        if part:
+            its_fields = [*_figures(part), *([_HARDWARE] if len(hardware) > 1 else [])]
+            _print_table(part, axes, its_fields)
+            fields += its_fields
     if len(results) < len(stored.cells):
         show(f"Left out: {counted(len(stored.cells) - len(results), 'cell')} that the search did not try.")
     names = {field.name for field in fields}

@@ -55,6 +55,7 @@ class EngineFacts(Struct, frozen=True, kw_only=True):
 class Engine:
     installable = False  # we write its command line
     builds_environment = True  # and, given a version, install it
+    is_reference = False  # it shows what a method does, and is no serving engine
     frees_windows = False  # a sliding window shrinks a sequence's share of one common cache
     fields: tuple[str, ...] = ()  # the backend's keys that apply, beside kind and version
     metric_names: tuple[str, ...] = ()
@@ -168,6 +169,10 @@ class Engine:
 
     def profiler_environment(self, trace_dir: str) -> dict[str, str]:
         return {}
+
+    def recall_fields(self, expected: str, question: str | None) -> dict[str, Any] | None:
+        """For a request of the recall suite. None if it cannot compress without its closing `question`."""
+        return None if question else {}
 
     def sample(self, series: Series) -> EngineSample:
         return EngineSample()

@@ -56,12 +56,12 @@ class InstallableEngine(Engine):
         "container",
     )
     # An argument's spellings; we use the first.
-    context_args: tuple[str, ...]
-    tensor_parallel_args: tuple[str, ...]
-    other_parallel_args: tuple[tuple[str, ...], ...]
-    max_sequences_args: tuple[str, ...]
-    memory_share_arg: str
-    negates_flags: bool  # `--no-flag` turns a flag off
+    context_args: tuple[str, ...] = ("max_model_len",)
+    tensor_parallel_args: tuple[str, ...] = ("tensor_parallel_size",)
+    other_parallel_args: tuple[tuple[str, ...], ...] = ()
+    max_sequences_args: tuple[str, ...] = ()
+    memory_share_arg = ""
+    negates_flags = False  # `--no-flag` turns a flag off
     # Arguments that can make it one part of a larger deployment, each with the values that do not.
     whole_server_args: ClassVar[dict[str, tuple[str, ...]]] = {}
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from orchestrator.config.axes import argument_name
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.check import checked
+from orchestrator.config.kinds import is_import_path
 from orchestrator.engines import engine_for
 from orchestrator.engines.builds import Release, first_past_driver, release_of
 from orchestrator.engines.containers import is_contained
@@ -31,7 +32,7 @@ def backend_settings(name: str, config: Config, catalog: Catalog) -> BackendConf
         )
     if kind is None:
         raise unknown("backend", name, names)
-    kind = str(kind).lower()
+    kind = str(kind) if is_import_path(str(kind)) else str(kind).lower()
     engine_for(kind)
     merged: dict[str, Any] = {"args": {}, "env": {}}
     for layer in [catalog.load("backend", kind) or {}, *layers]:

@@ -1,6 +1,7 @@
 """Reads the compression methods, and the values of the compression axis."""
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,9 @@ from orchestrator.records.inputs import Compression
 from orchestrator.records.method import UNCOMPRESSED, Method
 from orchestrator.records.model import Model
 
+MOST_DOUBLINGS = 20
+_RANGE = re.compile(r"([\w-]+:)?\s*(\d{1,9})\s*\.\.\s*(\d{1,9})")
+
 
 def read_methods(catalog: Catalog) -> dict[str, Method]:
     methods = {}
@@ -19,6 +23,24 @@ def read_methods(catalog: Catalog) -> dict[str, Method]:
         entry = catalog.load("compression", name) or {}
         methods[name.lower()] = checked(entry, method_class(str(entry.get("kind"))), f"compression.{name}.")
     return methods
+
+
+def with_ranges_expanded(values: list[Any]) -> list[Any]:
+    """`snapkv:2..16` stands for the rates 2, 4, 8 and 16. So does a bare `2..16`."""
+    expanded = []
+    for value in values:
+        found = _RANGE.fullmatch(str(value).strip())
+        if not found:
+            expanded.append(value)
+            continue
+        name, first, last = found[1], int(found[2]), int(found[3])
+        rates = [first * 2**doublings for doublings in range(MOST_DOUBLINGS + 1)]
+        if not first or last not in rates:
+            raise UsageError(
+                f"grid.compression: in {value}, doubling {first} must lead to {last}, as in 2..64"
+            )
+        expanded += [f"{name}{rate}" if name else rate for rate in rates if rate <= last]
+    return expanded
 
 
 def parse_compression(

@@ -10,7 +10,7 @@ from orchestrator.config.compose import distinct
 from orchestrator.engines import engine_for
 from orchestrator.errors import UsageError, unknown
 from orchestrator.inputs.backends import backend_settings, resolve_backend
-from orchestrator.inputs.compressions import parse_compression, read_methods
+from orchestrator.inputs.compressions import parse_compression, read_methods, with_ranges_expanded
 from orchestrator.inputs.loads import expand_loads
 from orchestrator.inputs.models import resolve_model
 from orchestrator.inputs.variants import variants_of
@@ -56,6 +56,7 @@ def _axes(config: Config) -> dict[str, list[Any]]:
     for axis in ("model", "backend", "compression", *axes):
         if not axes.get(axis):
             raise UsageError(f"grid.{axis} is empty; give it values, or name a sweep: +sweep=long_context")
+    axes["compression"] = distinct(with_ranges_expanded(axes["compression"]))
     count = math.prod(map(len, axes.values()))
     if count > MAX_CELLS:
         raise UsageError(f"the grid has {count:,} cells, past the limit of {MAX_CELLS:,}; split the sweep")

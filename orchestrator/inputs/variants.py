@@ -50,7 +50,7 @@ def _applies(axis: str, backend: BackendConfig, backends: Mapping[str, BackendCo
     engine = engine_for(backend.kind)
     section, _, name = axis.partition(".")
     if section == "kv_budget":
-        return engine.installable
+        return engine.installable and not engine.is_reference
     if section == "tensor_parallel":
         return engine.installable or "{tensor_parallel}" in repr(backend.command)
     if section == "args" and engine.known_arguments:

@@ -78,13 +78,15 @@ class _Client:
         self.blanks_are_tokens = blanks_are_tokens
         self.target, self.timeouts, self.poller = target, timeouts, poller
         self.replies = [Reply(request) for request in requests]
-        self.waiting = deque(self.replies)
+        self.waiting = deque(part for reply in self.replies for part in (reply.escort, reply) if part)
+        self.connections_per_slot = 2 if len(self.waiting) > len(requests) else 1
+        self.open_escorts = 0
         self.slots = min(concurrency or len(requests), len(requests))
         self.freed_ns: deque[int] = deque()  # closed loop: when each free slot came free
         self.connections: dict[int, Connection] = {}
         self.idle: dict[int, Connection] = {}
         self.busy: dict[int, Connection] = {}
-        due_s = [request.due_s for request in requests if request.due_s is not None]
+        due_s = [reply.request.due_s for reply in self.waiting if reply.request.due_s is not None]
         self.open_loop = bool(due_s)
         self.spares = max(
             (bisect_right(due_s, s + SPARE_WINDOW_S) - i for i, s in enumerate(due_s)), default=0
@@ -96,7 +98,7 @@ class _Client:
         try:
             self._connect_beforehand()
             started_ns = self.progress_ns = time_ns()
-            for reply in self.replies:
+            for reply in self.waiting:
                 reply.due_ns = started_ns + int(1e9 * (reply.request.due_s or 0))
             next_check_ns = started_ns
             while self.waiting or self.busy:
@@ -132,17 +134,20 @@ class _Client:
             self._check_deadlines()
 
     def _top_up(self) -> None:
-        wanted = min(len(self.waiting), self.spares or self.slots - len(self.busy))
+        wanted = min(len(self.waiting), self.spares or self._free_slots() * self.connections_per_slot)
         for _ in range(wanted - (len(self.connections) - len(self.busy))):
             connection = Connection(self.target, self.family, self.address, self.poller)
             self.connections[connection.fd] = connection
+
+    def _free_slots(self) -> int:
+        return self.slots - len(self.busy) + self.open_escorts
 
     def _dispatch(self) -> int:
         """Sends what can go now, and returns how long the next poll may wait."""
         wait_ns = 0
         longest_ns = min(max(POLL_NS, int(POLL_SHARE * (self.polled_ns - self.last_sent_ns))), MAX_POLL_NS)
         for _ in range(SENDS_PER_POLL):
-            if not (self.waiting and self.idle and len(self.busy) < self.slots):
+            if not (self.waiting and self.idle and self._free_slots()):
                 wait_ns = longest_ns
                 break
             early_ns = self.waiting[0].due_ns - time_ns() if self.open_loop else 0
@@ -150,7 +155,9 @@ class _Client:
                 wait_ns = min(early_ns, longest_ns)
                 break
             reply = self.waiting.popleft()
-            if self.freed_ns:
+            if reply.is_escort:
+                self.open_escorts += 1
+            elif self.freed_ns:
                 freed_ns = self.freed_ns.popleft()
                 reply.due_ns = reply.due_ns if reply.resends else freed_ns
             fd, connection = self.idle.popitem()  # the most recently used is the least likely to be stale
@@ -192,7 +199,9 @@ class _Client:
         self.progress_ns = self.polled_ns
         if connection.reply:
             connection.reply.ended_ns = connection.read_ns
-        if not self.open_loop:
+        if connection.reply and connection.reply.is_escort:
+            self.open_escorts -= 1
+        elif not self.open_loop:
             self.freed_ns.append(connection.read_ns)
         connection.reply, connection.complete = None, False
         if connection.keep_alive:

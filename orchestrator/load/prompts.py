@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from orchestrator.inputs.traces import BLOCK_TOKENS
@@ -16,7 +17,7 @@ from orchestrator.load.reply import Request
 from orchestrator.load.target import Target
 from orchestrator.load.words import WORDS
 from orchestrator.records.config import Workload
-from orchestrator.records.method import Method
+from orchestrator.records.method import Method, RateMethod
 from orchestrator.records.plan import Item
 
 # Defaults differ by engine, version and model, so none is left to them.
@@ -45,7 +46,7 @@ class TextCounts:
 
 @dataclass(frozen=True)
 class Prompter:
-    """`seed` holds nothing about the backend or the compression, so compared cells get the same prompts."""
+    """`seed` holds nothing about the backend, so compared cells get the same prompts."""
 
     target: Target
     served_model: str
@@ -74,7 +75,12 @@ class Prompter:
                 parts = [prefix(position % self.workload.prefixes)[: self.units(cacheable)]]
             length = self.units(item.input_size)
             parts.append(self._draw(fresh, max(0, length - sum(map(len, parts)))))
-            requests.append(self._synthetic(item, np.concatenate(parts)[:length], cacheable))
+            units = np.concatenate(parts)[:length]
+            escort_tokens = self.method.escort_tokens(item.input_size)
+            if escort_tokens:
+                requests.append(self._escorted(item, units, escort_tokens))
+            else:
+                requests.append(self._synthetic(item, units, cacheable))
         return requests
 
     def word_probe(self, words: list[str]) -> Request:
@@ -83,12 +89,18 @@ class Prompter:
 
     def id_probe(self) -> Request:
         ids = self._draw(self._random("probe"), PROBE_TOKENS).tolist()
-        wire = self._wire(ids, 1, PROBE_TOKENS)
+        wire = self._wire(ids, 1)
         return Request(wire=wire, output_tokens=1, input_tokens=PROBE_TOKENS, is_probe=True)
 
-    def question(self, text: str, input_tokens: int, output_tokens: int) -> Request:
-        wire = self._wire([("user", text)], output_tokens, input_tokens)
-        return Request(wire=wire, output_tokens=output_tokens, may_stop_early=True, keep_text=True)
+    def question(self, text: str, input_tokens: int, output_tokens: int, fields: dict[str, Any]) -> Request:
+        wire = self._wire([("user", text)], output_tokens, input_tokens, fields)
+        return Request(wire=wire, output_tokens=output_tokens, is_probe=True, keep_text=True)
+
+    def prompt_of(self, input_tokens: int, fields: dict[str, Any]) -> Request:
+        """The same one under every method, for one output token."""
+        units = self._draw(np.random.default_rng(0), self.units(input_tokens))
+        wire = self._wire(self._as_prompt(units), 1, input_tokens, fields)
+        return Request(wire=wire, output_tokens=1, is_probe=True)
 
     def units(self, tokens: int) -> int:
         """How many ids or words make a prompt of this many tokens."""
@@ -102,8 +114,17 @@ class Prompter:
         # Special tokens sit at either end of a vocabulary.
         return random.integers(self.vocab_size // 50, self.vocab_size * 9 // 10, count)
 
+    def _as_prompt(self, units: NDArray[Any]) -> list[Any]:
+        return [("user", " ".join([FIRST_WORD, *units.tolist()]))] if self.text else list(units.tolist())
+
+    def _escorted(self, item: Item, units: NDArray[Any], escort_tokens: int) -> Request:
+        evicted = replace(item, input_len=escort_tokens, output_len=1)
+        kept = replace(item, input_len=item.input_size - escort_tokens)
+        escort = self._synthetic(evicted, units[:escort_tokens], 0)
+        return replace(self._synthetic(kept, units[escort_tokens:], 0), escort=escort)
+
     def _synthetic(self, item: Item, units: NDArray[Any], cacheable: int) -> Request:
-        prompt = [("user", " ".join([FIRST_WORD, *units.tolist()]))] if self.text else units.tolist()
+        prompt = self._as_prompt(units)
         slack = 0
         if self.text and self.text.tokens_per_word != 1:
             slack = math.ceil(INEXACT_SLACK * item.input_size + 2 * self.text.tokens_per_word)
@@ -139,11 +160,18 @@ class Prompter:
             due_s=item.due_s,
         )
 
-    def _wire(self, prompt: list[Any], output_tokens: int, input_tokens: int | None = None) -> bytes:
+    def _wire(
+        self,
+        prompt: list[Any],
+        output_tokens: int,
+        input_tokens: int | None = None,
+        fields: dict[str, Any] | None = None,
+    ) -> bytes:
         """`prompt` is token ids, or (role, text) pairs."""
         body = {"model": self.served_model, "stream": True, **self.options, "max_tokens": output_tokens}
         if input_tokens:
             body |= self.method.request_fields(input_tokens)
+        body |= fields or {}
         if self.workload.api == "chat":
             body["messages"] = [{"role": role, "content": text} for role, text in prompt]
             return self.target.post_bytes("/v1/chat/completions", msgspec.json.encode(body))
@@ -158,5 +186,7 @@ class Prompter:
         return {name: value for name, value in wanted.items() if name not in self.left_out}
 
     def _random(self, *purpose: object) -> np.random.Generator:
+        if isinstance(self.method, RateMethod):  # its rates may share a launch, and so a prefix cache
+            purpose = (*purpose, self.method)
         digest = hashlib.sha256(msgspec.json.encode([self.seed, self.workload, *purpose])).digest()
         return np.random.default_rng(int.from_bytes(digest))

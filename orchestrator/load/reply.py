@@ -27,6 +27,7 @@ class Request(Struct, frozen=True, kw_only=True):
     cacheable_tokens: int = 0  # what a prefix cache may rightly serve
     keep_text: bool = False
     is_filler: bool = False  # it keeps the load up, and is sent only while an earlier request is open
+    escort: "Request | None" = None  # more of its prompt, which goes just before it and takes no slot
     due_s: float | None = None  # open loop: when to send, from the start of the round
 
 
@@ -42,6 +43,7 @@ class _Choice(Struct, gc=False):
     text: str | None = None
     delta: _Delta | None = None
     finish_reason: str | None = None
+    logprobs: Any = None
 
 
 class _PromptDetails(Struct, gc=False):
@@ -52,6 +54,7 @@ class Usage(Struct, gc=False):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     prompt_tokens_details: _PromptDetails | None = None
+    kv_cache_bytes: int | None = None  # that the prompt took, once compressed
 
     @property
     def cached_tokens(self) -> int | None:
@@ -80,8 +83,9 @@ def _text_of_part(part: object) -> str:
 class Reply:
     """Events are reduced to their times as they come: kept whole, a long round's would fill the memory."""
 
-    def __init__(self, request: Request) -> None:
-        self.request = request
+    def __init__(self, request: Request, is_escort: bool = False) -> None:
+        self.request, self.is_escort = request, is_escort
+        self.escort = Reply(request.escort, is_escort=True) if request.escort else None
         self.due_ns = 0  # open loop: by the schedule; closed loop: when a slot came free
         self.sent_ns = 0  # for the first time
         self.ended_ns = 0
@@ -97,6 +101,7 @@ class Reply:
         self.failure: Failure | None = None
         self.hung_up = False  # a failure, unless the stream had finished: a body may end with its connection
         self.texts: list[str] | None = [] if request.keep_text else None
+        self.top_logprobs: list[dict[str, float]] = []  # by token, where texts are kept
         self.status = 200
         self._error_body = b""
         self._framer = EventFramer()
@@ -117,6 +122,8 @@ class Reply:
                 if choice.finish_reason:
                     self.finish_reason = choice.finish_reason
                     self.finished_ns = self.finished_ns or at_ns
+                if self.texts is not None and isinstance(choice.logprobs, dict):
+                    self.top_logprobs += filter(None, choice.logprobs.get("top_logprobs") or ())
                 text: Any = choice.text
                 delta = choice.delta
                 if delta:
@@ -142,6 +149,7 @@ class Reply:
         usage = self.usage
         usage.prompt_tokens = told.prompt_tokens or usage.prompt_tokens
         usage.completion_tokens = told.completion_tokens or usage.completion_tokens
+        usage.kv_cache_bytes = told.kv_cache_bytes or usage.kv_cache_bytes
         details = told.prompt_tokens_details
         if isinstance(timings, dict) and "predicted_n" in timings:
             self.is_from_llama_cpp = True
@@ -201,7 +209,8 @@ class Reply:
         if self.status != 200:
             reason = f"HTTP {self.status}: {self._error_body.decode(errors='replace')}"
             return Failure(cause_of_status(self.status), one_line(reason, MAX_ERROR_CHARS), self.status)
-        return self.failure or self._flaw_of_stream() or self._flaw_of_counts()
+        own = self.failure or self._flaw_of_stream() or self._flaw_of_counts()
+        return own or (self.escort.problem() if self.escort else None)
 
     def _flaw_of_stream(self) -> Failure | None:
         if self.finish_reason and self.finish_reason not in _CUT_OFF:

@@ -83,6 +83,9 @@ def _row(reply: Reply, times_ns: NDArray[np.int64], round_started_ns: int) -> di
         "cached_tokens": reply.usage.cached_tokens,
         "resends": reply.resends,
     }
+    if reply.escort:
+        row["input_tokens"] = (row["input_tokens"] or 0) + (reply.escort.usage.prompt_tokens or 0)
+        row["cacheable_tokens"] += reply.escort.request.cacheable_tokens
     if not reply.sent_ns:
         return row
     start_ns = reply.sent_ns if reply.request.due_s is None else reply.due_ns

@@ -7,7 +7,7 @@ from msgspec import Struct
 from orchestrator.records.config import BackendConfig
 from orchestrator.records.inputs import Compression
 from orchestrator.records.layout import Layers, Layout
-from orchestrator.records.method import UNCOMPRESSED, Method
+from orchestrator.records.method import BOUND, UNCOMPRESSED, Method, RateMethod
 from orchestrator.records.model import Model
 
 NEAR = 1.25  # how far a method's true rate may be from a bare rate, as a factor
@@ -29,10 +29,11 @@ class MethodsOnOffer:
         backend: BackendConfig,
         layout: Layout | None,
         on_gpu: bool,
+        has_serving_bound: bool,
     ) -> None:
         self._kind = backend.kind
         self._situation = model, layout, backend, on_gpu
-        self._methods = methods
+        self._methods, self._has_serving_bound = methods, has_serving_bound
         offered = {name: method for name, method in methods.items() if method.offered_by(backend.kind)}
         self._tunable = {name: method for name, method in offered.items() if method.parameter}
         plain = layout or _USUAL_LAYOUT
@@ -57,16 +58,18 @@ class MethodsOnOffer:
     def _nearest(self, rate: float) -> tuple[str, Method] | None:
         if rate == 1:
             return UNCOMPRESSED, self._methods[UNCOMPRESSED]
-        for name, method in self._tunable.items():
-            tuned = method.at_rate(rate)
-            if tuned:
-                return f"{name}:{rate:g}", tuned
+        for name, method in reversed(self._tunable.items()):  # the user's own come last
+            if isinstance(method, RateMethod) and method.is_default:
+                return f"{name}:{rate:g}", method.at_rate(rate)
         distances = {name: abs(math.log(true / rate)) for name, true in self._rates.items()}
         near = [name for name in distances if name != UNCOMPRESSED and distances[name] <= math.log(NEAR)]
-        if not near:
-            return None
-        nearest = min(near, key=distances.__getitem__)
-        return nearest, self._methods[nearest]
+        if near:
+            nearest = min(near, key=distances.__getitem__)
+            return nearest, self._methods[nearest]
+        bound = self._tunable.get(BOUND)
+        if self._has_serving_bound and isinstance(bound, RateMethod):
+            return f"{BOUND}:{rate:g}", bound.at_rate(rate)
+        return None
 
     def _list(self) -> str:
         by_rate = sorted(self._rates, key=self._rates.__getitem__)

@@ -26,7 +26,7 @@ from orchestrator.plan.starts import with_starts
 from orchestrator.records.config import Config
 from orchestrator.records.failure import Cause, Failure
 from orchestrator.records.inputs import Compression, Inputs
-from orchestrator.records.method import UNCOMPRESSED, Method
+from orchestrator.records.method import BOUND, UNCOMPRESSED, Method, RateMethod
 from orchestrator.records.model import Model
 from orchestrator.records.plan import Cell, Hardware, Launch, Load, Plan, Setup
 from orchestrator.records.result import BACKEND, COMPRESSION_METHOD
@@ -51,6 +51,7 @@ def make_plan(config: Config, inputs: Inputs, hardware: Hardware) -> Plan:
         for plain, methods in _setups(config, inputs, hardware, model):
             cells += _cells(config, len(cells), model, plain, methods, inputs.loads)
 
+    cells = _without_needless_timing(cells)
     pairs, unlike_pairs = _pairs(cells, bases)
     is_auto = config.launches == "auto"
     alternatives = _choices(cells, policy)
@@ -66,8 +67,8 @@ def make_plan(config: Config, inputs: Inputs, hardware: Hardware) -> Plan:
     compared = {index for cells_of_one in (*pairs, *method_pairs, *alternatives) for index in cells_of_one}
     checks = interim_checks(config.compare.max_launches) if is_auto and compared else 1
     for index in {index for pair in pairs for index in pair}:
-        setup = cells[index].setup
-        probed = is_probed(config.quality, setup, engine_for(setup.backend.kind).installable)
+        setup, method = cells[index].setup, cells[index].method
+        probed = is_probed(config.quality, setup, method, engine_for(setup.backend.kind).installable)
         cells[index] = replace(cells[index], probed=probed)
     for index in compared:
         cells[index] = replace(cells[index], interim_checks=checks)
@@ -86,6 +87,17 @@ def make_plan(config: Config, inputs: Inputs, hardware: Hardware) -> Plan:
         method_pairs,
         alternatives,
     )
+
+
+def _without_needless_timing(cells: list[Cell]) -> list[Cell]:
+    """Beside a serving engine, a reference backend is there for its quality and its cache's size alone."""
+    if all(_is_reference(cell) for cell in cells if not cell.skip):
+        return cells
+    return [replace(cell, is_timed=False) if _is_reference(cell) else cell for cell in cells]
+
+
+def _is_reference(cell: Cell) -> bool:
+    return engine_for(cell.setup.backend.kind).is_reference
 
 
 def only_cells(plan: Plan, kept: Container[int], why_not_others: str) -> Plan:
@@ -118,7 +130,8 @@ def _setups(
     for variant in inputs.variants:
         backend = variant.backend
         _, gpus = gpus_for(model, variant.label, backend, hardware)
-        on_offer = MethodsOnOffer(inputs.methods, model, backend, plain_layout(model, backend), bool(gpus))
+        layout = plain_layout(model, backend)
+        on_offer = MethodsOnOffer(inputs.methods, model, backend, layout, bool(gpus), config.serving_bound)
         choices.append([on_offer.choose(compression) for compression in inputs.compressions])
     # Whatever a twin is compared with must have dummy weights too.
     dummy = any(choice.method and choice.method.needs_dummy_weights for found in choices for choice in found)
@@ -131,8 +144,16 @@ def _setups(
         methods = [
             _Compressed(compression, choice, setup_for(choice))
             for compression, choice in zip(inputs.compressions, its_choices, strict=True)
+            if not _is_for_other_backends(compression.method, variant.backend.kind, inputs)
         ]
         yield setup_for(uncompressed), methods
+
+
+def _is_for_other_backends(method: Method | None, kind: str, inputs: Inputs) -> bool:
+    """Presses and their serving bound share a grid, each on its own backend."""
+    if not isinstance(method, RateMethod) or method.offered_by(kind):
+        return False
+    return any(method.offered_by(backend.kind) for backend in inputs.backends.values())
 
 
 def _cells(
@@ -144,7 +165,8 @@ def _cells(
     loads: list[tuple[dict[str, Any], Load]],
 ) -> list[Cell]:
     """Those of one model on one backend."""
-    has_compression = any(method.choice.method and method.choice.name != UNCOMPRESSED for method in methods)
+    kinds = {method.choice.method.kind for method in methods if method.choice.method}
+    has_compression = bool(kinds - {UNCOMPRESSED, BOUND})
     gpu_axis = {} if config.grid.get("gpu_type") is None else {"gpu_type": plain.gpu_type}
     first_with_method: dict[str, _Compressed] = {}
     cells: list[Cell] = []
@@ -163,7 +185,7 @@ def _cells(
                 method_name=choice.name,
                 method=choice.method or Method(kind=UNCOMPRESSED),
                 kv=kv_fit(setup, plain, choice.method, load),
-                probed=is_probed(config.quality, setup, has_compression),
+                probed=is_probed(config.quality, setup, choice.method, has_compression),
                 skip=Failure(Cause.UNSUPPORTED, impossible) if impossible else skip,
             )
             cells.append(cell)

@@ -41,6 +41,7 @@ def kv_fit(setup: Setup, plain: Setup, method: Method | None, load: Load) -> KvF
     shares_prefixes = workload.prefix_ratio or any(item.blocks for item in load.items)
     if (
         not input_len
+        or engine.is_reference
         or shares_prefixes
         or workload.concurrency == "search"
         or layout.has_state
@@ -67,7 +68,7 @@ def kv_fit(setup: Setup, plain: Setup, method: Method | None, load: Load) -> KvF
     return replace(
         sizes,
         batch=batch,
-        kv_kept_tokens=method.kept_tokens(input_len) if method.request_fields(input_len) else None,
+        kv_kept_tokens=method.kept_tokens(input_len) if method.evicts else None,
         kv_demand_tokens=demand_tokens(layout, method.kept_tokens(input_len)),
         kv_plain_demand_tokens=demand_tokens(plain.layout, input_len),
         kv_capacity_planned_tokens=setup.kv_capacity_tokens,

@@ -40,6 +40,9 @@ def why_impossible(setup: Setup, choice: Choice, load: Load) -> str | None:
         return f"concurrency {workload.concurrency} needs that many requests; a round has {workload.requests}"
     if workload.prompts and choice.method and choice.method.request_fields(1):
         return f"{choice.name} needs each prompt's length in tokens, which a prompt file does not give"
+    obstacle = choice.method and choice.method.why_not_for(workload)
+    if obstacle:
+        return obstacle
     heads = shape.text_shape(setup.model.config).get("num_attention_heads")
     if engine.installable and heads and heads % setup.tensor_parallel:
         return f"{heads} attention heads do not divide over tensor parallelism {setup.tensor_parallel}"

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from orchestrator.analysis.planned import planned_result
 from orchestrator.records.field import Field
+from orchestrator.records.measurement import Answer
 from orchestrator.records.plan import Cell
 from orchestrator.records.result import MAX_RATE, MAX_USERS, CellResult
 
@@ -23,6 +24,8 @@ class Measured(Struct):
     profiled: set[int] = set()
     known: dict[int, CellResult] = {}  # what else a verdict needs of a cell: its hardware and earlier noise
     spent_s: dict[int, dict[int, float]] = {}  # family -> repeat -> device time
+    asking_s: dict[int, dict[int, float]] = {}  # the same for quality checks, which that leaves out
+    answers: dict[int, list[Answer]] = {}
 
     def launches(self, cell: int) -> int:
         return len(self.figures.get(cell, ()))

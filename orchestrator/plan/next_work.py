@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from orchestrator.engines import engine_for
 from orchestrator.plan.estimates import Estimates
 from orchestrator.plan.measured import Measured
-from orchestrator.plan.open_verdicts import launches_wanted
+from orchestrator.plan.open_verdicts import launches_wanted, open_recall_pairs
 from orchestrator.plan.search import chosen_groups
-from orchestrator.records.plan import PROFILE_REPEAT, Launch, Plan
+from orchestrator.records.plan import PROFILE_REPEAT, Cell, Launch, Plan
 
 
 def missing_repeats(
@@ -56,18 +56,29 @@ def next_work(
     """`under_way` holds each (cell, repeat) that a worker has already."""
     if not missing and plan.config.compare.profile:
         missing = _missing_profiles(plan, measured)
+    to_ask = {index for pair in open_recall_pairs(plan, measured) for index in pair}
     work = []
     for group in plan.groups:
         by_repeat = defaultdict(list)
         for cell in group.cells:
             for repeat in missing.get(cell.index, ()):
                 if (cell.index, repeat) not in under_way:
-                    by_repeat[repeat].append(cell)
+                    by_repeat[repeat].append(_in_repeat(plan, cell, repeat, cell.index in to_ask))
         for repeat, cells in by_repeat.items():
             # A cell that took its engine down goes last: if it does so again, that costs no further launch.
             cells.sort(key=lambda cell: (cell.index, repeat) in measured.retried)
             work.append(replace(group, repeat=repeat, cells=tuple(cells)))
     return work
+
+
+def _in_repeat(plan: Plan, cell: Cell, repeat: int, needs_more_items: bool) -> Cell:
+    """A further launch does only what an open question needs."""
+    if repeat <= 0:
+        return cell
+    is_for_recall_alone = plan.is_sequential and engine_for(cell.setup.backend.kind).is_reference
+    return replace(
+        cell, probed=cell.probed and needs_more_items, is_timed=cell.is_timed and not is_for_recall_alone
+    )
 
 
 def in_order(work: list[Launch], estimates: Estimates) -> list[Launch]:

@@ -61,6 +61,8 @@ def build_setup(
     engine, method = engine_for(backend.kind), choice.method
     model = method.served_model(source) if method else source
     args = method.args(model, backend.kind) if method else {}
+    backend = method.backend(backend) if method else backend
+    is_changed = args or model is not source or backend != variant.backend
     layout = plain_layout(model, backend)
     layout = method.layout(layout) if method and layout else None
     tensor_parallel, gpus = gpus_for(source, name, backend, hardware)
@@ -72,7 +74,7 @@ def build_setup(
         raise UsageError(f"backend '{name}' sets {sized_by_hand.pop()}; remove it or set kv_budget=null")
     gpu = _gpu_to_plan_for(gpu_type, config.assume_gpu, hardware)
     memory_bytes = gpu.gpu_memory_bytes
-    cache_bytes = budget_bytes = budget_bytes if engine.installable else None
+    cache_bytes = budget_bytes = budget_bytes if engine.installable and not engine.is_reference else None
     if not budget_bytes and memory_bytes and layout and not sized_by_hand:
         cache_bytes = free_for_cache_bytes(
             model.config, memory_bytes, engine.memory_share(backend), tensor_parallel
@@ -85,8 +87,9 @@ def build_setup(
         model=model,
         backend_name=name,
         backend=backend,
-        kv_name=choice.name if args or model is not source else UNCOMPRESSED,
+        kv_name=method.launch_name(choice.name) if method and is_changed else UNCOMPRESSED,
         compression_args=args,
+        added_packages=backend.packages[len(variant.backend.packages) :],
         dummy_weights=engine.installable and (dummy or wants_dummy or model.is_derived),
         tensor_parallel=tensor_parallel,
         gpus=gpus,

@@ -157,6 +157,8 @@ class BackendConfig(Section, frozen=True, kw_only=True):
 
 class Quality(Section, frozen=True, kw_only=True):
     probe: bool | Literal["auto"]
+    items: Annotated[int, Meta(ge=1, le=2000)] = 36
+    budget_s: Positive | None = None
     tasks: tuple[str, ...]
     limit: Count | None
     shots: Annotated[int, Meta(ge=0)] | None
@@ -218,6 +220,7 @@ class Config(Section, frozen=True, kw_only=True):
     launches: Annotated[int, Meta(ge=1, le=50)] | Literal["auto"]
     start: Literal["auto", "fork", "plain"] = "plain"  # as stored sweeps without it did
     alternate_rounds: bool = False  # likewise
+    serving_bound: bool = False  # likewise
     seed: Annotated[int, Meta(ge=0)]
     dummy_weights: bool
     kv_budget: str | int | None

@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from orchestrator.records.config import Revision
 from orchestrator.records.failure import Cause, Failure
 from orchestrator.records.plan import Cell, Launch
-from orchestrator.records.result import Score
+from orchestrator.records.result import RecallMode, Score
 
 
 class Readings(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -92,6 +92,16 @@ class Recipe(Struct, frozen=True, kw_only=True):
     model_file: dict[str, Any] | None
 
 
+class Answer(Struct, frozen=True, array_like=True):
+    """To one item of the recall suite."""
+
+    item: int
+    mode: RecallMode
+    is_right: bool
+    text: str
+    likeliest: list[list[tuple[str, float]]] = []  # at each token, the likeliest few with their probabilities
+
+
 class Measurement(Struct, frozen=True, kw_only=True):
     """One cell in one launch."""
 
@@ -117,7 +127,9 @@ class Measurement(Struct, frozen=True, kw_only=True):
     mean_queue_ms: float | None = None
     kernel_shares: dict[str, float] = {}
     gpu_idle_s: float | None = None
-    retrieval_accuracy: float | None = None
+    kv_prompt_bytes: int | None = None
+    answers: list[Answer] = []
+    retrieval_accuracy: float | None = None  # these two are of releases before the recall suite
     probe_answers: list[str] = []
     eval_scores: dict[str, Score] = {}
     samples: list[Sample] = []

@@ -36,6 +36,7 @@ class Setup(Struct, frozen=True, kw_only=True):
     backend: BackendConfig
     kv_name: str  # the compression that the engine is started with
     compression_args: dict[str, Any]
+    added_packages: tuple[str, ...] = ()  # by the compression
     dummy_weights: bool
     tensor_parallel: int
     gpus: int
@@ -119,6 +120,7 @@ class Cell(Struct, frozen=True, kw_only=True):
     kv: KvFit
     interim_checks: int = 1  # the points at which its comparison may stop
     probed: bool  # for quality
+    is_timed: bool = True
     skip: Failure | None
 
     @property

@@ -10,8 +10,10 @@ from msgspec import Struct
 from orchestrator.records.config import latency_limits_ms
 from orchestrator.records.failure import ENGINE_CAUSES, Cause
 from orchestrator.records.field import Field, Ids, Json, Number, Param, Rule, Text, declared_fields
+from orchestrator.records.method import BOUND
 
 Status = Literal["planned", "ok", "invalid", "failed", "skipped"]
+RecallMode = Literal["known", "unknown"]  # the question, when the prompt is compressed
 NEAR_MISS = 0.15  # of the requests: a cell that lacks no more may have missed its limits by chance
 
 
@@ -144,6 +146,10 @@ class CellResult(KvFit, frozen=True, kw_only=True):
         str | None, Text("Compression method", meaning="What the axis came to.", heading="KV")
     ] = None
     compression_kind: Annotated[str | None, Text("Kind of that method")] = None
+    evicts: Annotated[bool, Json("The method shortens each sequence, and leaves the capacity")] = False
+    is_reference: Annotated[
+        bool, Json("The backend is no serving engine", meaning="Its speed is never ranked against one's.")
+    ] = False
     backend_version: Annotated[str | None, Text("Version that the engine reports")] = None
     commit: Annotated[str | None, Text("The engine's commit", meaning="Null for a release or a wheel.")] = (
         None
@@ -339,9 +345,12 @@ class CellResult(KvFit, frozen=True, kw_only=True):
         Number(
             "Rate observed",
             "x",
-            meaning="That capacity over the uncompressed cell's.",
+            meaning="Against the uncompressed cell: by the bytes of a prompt, or else by capacity.",
             heading="rate\nobserved",
         ),
+    ] = None
+    kv_prompt_bytes: Annotated[
+        int | None, Number("Cache of one prompt", "bytes", meaning="Where the server reports it.")
     ] = None
     kv_window_tokens: Annotated[int | None, Number("The engine's sliding window", "tokens")] = None
     kv_usage_peak: Annotated[float | None, Number("Peak KV usage", "share", heading="KV peak\n%")] = None
@@ -365,15 +374,47 @@ class CellResult(KvFit, frozen=True, kw_only=True):
 
     quality: Annotated[str | None, Text("Whether quality was measured")] = None
     retrieval_accuracy: Annotated[float | None, Number("Recall", "share", heading="recall\nshare")] = None
+    retrieval_accuracy_question_unknown: Annotated[
+        float | None,
+        Number(
+            "Recall, question unknown",
+            "share",
+            meaning="The question comes after the prompt is compressed.",
+            heading="question\nunknown",
+        ),
+    ] = None
+    recall_items: Annotated[int | None, Number("Items asked", "count", heading="items")] = None
+    recall_by_task: Annotated[dict[str, float], Json("Recall in each task", "share")] = {}
+    recall_marks: Annotated[
+        dict[RecallMode, str], Json("Each item's mark", meaning="1 is right, 0 wrong, and - not asked.")
+    ] = {}
+    probability_drift: Annotated[
+        float | None,
+        Number(
+            "Drift of token probabilities",
+            "share",
+            meaning="The probability that moved, against the uncompressed cell, at a mean token.",
+            heading="drift\nshare",
+        ),
+    ] = None
     greedy_agreement: Annotated[
         float | None, Number("Agreement with uncompressed answers", "share", heading="agreement\nshare")
     ] = None
-    probe_answers: Annotated[list[str], Json("Answers to the recall questions")] = []
+    probe_answers: Annotated[list[str], Json("The first answers of the recall suite")] = []
     eval_scores: Annotated[dict[str, Score], Json("lm-eval's scores, each with its standard error")] = {}
 
     @property
     def is_imported(self) -> bool:
         return self.client is not None
+
+    @property
+    def is_bound(self) -> bool:
+        return self.compression_kind == BOUND
+
+    @property
+    def can_be_served(self) -> bool:
+        """Its speed is one that a deployment could have."""
+        return not (self.is_reference or self.is_bound)
 
     @property
     def is_broken(self) -> bool:
@@ -462,4 +503,8 @@ MAX_USERS = field_of(CellResult.max_users)
 SETTINGS = field_of(CellResult.settings)
 STARTUP = field_of(CellResult.startup_s)
 RECALL = field_of(CellResult.retrieval_accuracy)
+RECALLS: dict[RecallMode, Field] = {
+    "known": RECALL,
+    "unknown": field_of(CellResult.retrieval_accuracy_question_unknown),
+}
 MEAN_LATENCIES = fields_of(CellResult.mean_ttft_ms, CellResult.mean_tpot_ms, CellResult.mean_e2el_ms)

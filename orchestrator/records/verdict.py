@@ -28,6 +28,7 @@ class Judgement(Struct, frozen=True, kw_only=True):
     is_large: bool = False  # the estimate passes the threshold, however uncertain it is
     looks_worse: bool = False  # and is a loss
     is_likely_worse: bool = False  # and the plain interval excludes zero
+    is_clearly_worse: bool = False  # or even lies wholly past the threshold
     no_worse: bool = False  # the plain interval rules out a loss past the threshold
     no_better: bool = False  # or such a gain
 

@@ -44,7 +44,12 @@ class Contents(Struct, frozen=True, kw_only=True):
 
     @property
     def measured(self) -> list[CellResult]:
-        return [result for result in self.results if result.status == "ok"]
+        """For their speed."""
+        return [result for result in self.results if result.status == "ok" and not self.is_apart(result)]
+
+    def is_apart(self, result: CellResult) -> bool:
+        """A bound has its own chart, and a reference backend may not be timed at all."""
+        return result.is_bound or (result.is_reference and not result.per_launch)
 
     @property
     def tried(self) -> list[CellResult]:

@@ -54,7 +54,7 @@ def _curves(contents: Contents) -> list[Curve]:
     curves = []
     for curve in compression_curves(contents.stored.cells, contents.policy):
         points = [point for point in curve.points if id(point.base) in shown and id(point.new) in shown]
-        if points:
+        if points and not curve.new.is_bound:
             curves.append(replace(curve, points=points))
     return curves
 

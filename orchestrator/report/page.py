@@ -10,7 +10,7 @@ import msgspec
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup, escape
 
-from orchestrator.report import change_charts, kv_charts, pareto_chart, speed_charts
+from orchestrator.report import change_charts, kv_charts, pareto_chart, rate_charts, speed_charts
 from orchestrator.report.chart import THEME, Chart
 from orchestrator.report.contents import Contents
 from orchestrator.report.page_tables import cell_table, verdict_table
@@ -23,6 +23,9 @@ CHARTS = (
     change_charts.changes,
     pareto_chart.pareto,
     speed_charts.goodput,
+    rate_charts.recall_by_rate,
+    rate_charts.serving_bound,
+    rate_charts.observed_rate,
     kv_charts.speedup_map,
     speed_charts.speed,
     speed_charts.against_latency,
@@ -68,7 +71,11 @@ def page(contents: Contents, cache_dir: Path) -> str:
         models=list(dict.fromkeys(result.model for result in results if result.model)),
         hardware=sorted({result.hardware for result in results if result.hardware}),
         versions=sorted(
-            {(result.backend_family, result.backend_version or "") for result in contents.measured}
+            {
+                (result.backend_family, result.backend_version or "")
+                for result in results
+                if result.status == "ok"
+            }
         ),
         dummy_weights=any(result.dummy_weights for result in results),
         findings=findings,

@@ -24,6 +24,9 @@ _FURTHER_FIGURES = fields_of(
     CellResult.kv_capacity_tokens,
     CellResult.compression_rate_observed,
     CellResult.retrieval_accuracy,
+    CellResult.retrieval_accuracy_question_unknown,
+    CellResult.recall_items,
+    CellResult.probability_drift,
     CellResult.launches,
 )
 

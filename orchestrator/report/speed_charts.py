@@ -126,7 +126,7 @@ def _about_intervals(contents: Contents) -> str:
 
 def _groups(contents: Contents, along: Sequence[Field]) -> tuple[dict[str, list[Line]], list[Field]]:
     """Lines in groups of few enough to tell apart, and the axes that name a line within its group."""
-    all_lines = lines_along(contents.tried, *along)
+    all_lines = lines_along([result for result in contents.tried if not contents.is_apart(result)], *along)
     drawn = [line for line in all_lines if any(result.status == "ok" for result in line)]
     axes = [field for field in contents.palette.all_axes if field not in along]
     axes.sort(key=lambda field: field in contents.palette.axes)  # the colours are best seen together

@@ -90,6 +90,8 @@ def implied_overrides(config: Mapping[str, Any]) -> list[str]:
     workload, overrides = config["workload"], []
     if "start" not in config:
         overrides.append("start=plain")
+    if "serving_bound" not in config:
+        overrides.append("serving_bound=false")
     if "alternate_rounds" not in config:
         max_launches = config.get("compare", {}).get("max_launches", 12)
         overrides += ["alternate_rounds=false", "compare.compression=false", "compare.budget_s=null"]

@@ -96,9 +96,10 @@ def changes(stored: Header, now: Header) -> Iterator[str]:
     """Further cells are no change."""
     now = msgspec.json.decode(msgspec.json.encode(as_journaled(now)), type=Header)
     # `implied_overrides` stand in for the keys that have come since.
-    for section in ("workload", "compare"):
+    for section in ("workload", "compare", "quality"):
         now.config[section] = {key: now.config[section].get(key) for key in stored.config.get(section, ())}
-    now.config["compare"]["budget_s"] = stored.config.get("compare", {}).get("budget_s")  # more may be bought
+    for section in ("compare", "quality"):  # more may be bought
+        now.config[section]["budget_s"] = stored.config.get(section, {}).get("budget_s")
     if "steady_state" in stored.config["workload"]:  # what it came to is checked for each cell
         now.config["workload"]["steady_state"] = stored.config["workload"]["steady_state"]
     if len(now.cells) > len(stored.cells):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 
 from msgspec.structs import replace
 
+from orchestrator.analysis.recall import with_recall
 from orchestrator.errors import UsageError
 from orchestrator.plan.measured import ATTAINMENT, Measured
 from orchestrator.plan.next_work import missing_repeats, next_work
@@ -132,9 +133,10 @@ class Ledger:
             measured.figures.setdefault(index, {})[repeat] = figures if needs_figures else {}
             if needs_figures:
                 facts = measurement.facts
-                measured.known[index] = replace(
-                    self._planned[index], hardware=facts.hardware, device=facts.device
-                )
+                answers = measured.answers.setdefault(index, [])
+                answers += [replace(answer, likeliest=[]) for answer in measurement.answers]
+                known = replace(self._planned[index], hardware=facts.hardware, device=facts.device)
+                measured.known[index] = with_recall(known, answers)
                 self._note_time(measurement)
         else:
             self._open.add(index)
@@ -149,6 +151,8 @@ class Ledger:
             self._started.add((group.group, repeat))
             taken_s += measurement.facts.ready_s or measurement.failed_start_s
         spent_s[repeat] = spent_s.get(repeat, 0) + taken_s * (group.setup.gpus or 1)
+        asking_s = self._measured.asking_s.setdefault(group.family, {})
+        asking_s[repeat] = asking_s.get(repeat, 0) + measurement.quality_s * (group.setup.gpus or 1)
 
     def _repeats(self, index: int) -> list[int]:
         repeats = list(self._measured.figures.get(index, ()))

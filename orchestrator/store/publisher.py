@@ -9,6 +9,7 @@ from contextlib import nullcontext, suppress
 from msgspec.structs import replace
 
 from orchestrator.analysis.conclusions import with_conclusions
+from orchestrator.analysis.drift import with_drifts
 from orchestrator.analysis.naming import short_names
 from orchestrator.analysis.policy import own_policy
 from orchestrator.analysis.setups import describe_setup
@@ -16,7 +17,7 @@ from orchestrator.analysis.summary import MAX_REASON_CHARS, summarize, with_note
 from orchestrator.load.table import from_parquet, to_parquet
 from orchestrator.records.config import Config
 from orchestrator.records.failure import Cause
-from orchestrator.records.measurement import Measurement
+from orchestrator.records.measurement import Answer, Measurement
 from orchestrator.records.result import CellResult
 from orchestrator.records.sweep import SetupDescription, SweepResults
 from orchestrator.store.earlier import with_cause, with_pairs
@@ -49,6 +50,7 @@ class Publisher:
         self._results = list(self._planned)
         self._names = short_names(self._planned)  # MLflow's list shows few characters
         self._setups: dict[str, SetupDescription] = {}
+        self._answers: dict[int, list[Answer]] = {}  # of each cell's first launch
 
     def _open_parent_run(self) -> str:
         header, journal, tracker = self._header, self._journal, self._tracker
@@ -96,7 +98,7 @@ class Publisher:
         if header.is_search and not stopped:
             self._results = list(map(_as_not_tried, self._results))
         stored = SweepResults(
-            cells=self._results,
+            cells=with_drifts(self._results, self._answers),
             setups=self._setups,
             gpu_time=self._journal.gpu_time(),
             pairs=header.pairs or [],
@@ -204,6 +206,7 @@ class Publisher:
         lost = [self._journal.read(index, repeat, lost=True) for repeat in retried]
         measurements = [outcome.measurement for outcome in outcomes]
         requests = from_parquet(outcomes)
+        self._answers[index] = measurements[0].answers
 
         setup_id, description = describe_setup(measurements[-1].provenance)
         self._setups.setdefault(setup_id, description)

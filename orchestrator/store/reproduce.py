@@ -47,6 +47,7 @@ def recipe_for(cell: Cell, config: Config, context_tokens: int) -> Recipe:
         "rounds": config.rounds,
         "launches": config.launches,
         "start": config.start,
+        "serving_bound": config.serving_bound,
         "seed": config.seed,
         "kv_budget": setup.settings.get("kv_budget") or config.kv_budget,
         "dummy_weights": setup.dummy_weights,

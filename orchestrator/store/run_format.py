@@ -62,6 +62,7 @@ _LATE_FIELDS = fields_of(
     CellResult.finding_details,
     CellResult.compression_rate_observed,
     CellResult.greedy_agreement,
+    CellResult.probability_drift,
     CellResult.kernel_shares,
     CellResult.best,
     CellResult.pareto,

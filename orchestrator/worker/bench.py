@@ -56,11 +56,11 @@ class Bench:
             return sent
         return SentRound(sent.requests, [with_advice_on_token_ids(failure) for failure in sent.failures])
 
-    def answers_to(self, questions: Sequence[Request], deadline_s: float) -> list[str]:
-        """One at a time, since what else is in a batch can flip a greedy token."""
-        replies = self._run(questions, 1, deadline_s).replies
-        require_success(reply.problem() for reply in replies)
-        return ["".join(reply.texts or ()) for reply in replies]
+    def ask(self, request: Request) -> Reply:
+        """Alone, since what else is in a batch can flip a greedy token."""
+        reply = self._reply_to(request, time.monotonic() + self.config.timeouts.cell_s)
+        require_success([reply.problem()])
+        return reply
 
     def probe(self, cell: Cell, deadline_s: float) -> None:
         """Generates one token. The first time, it learns the server's dialect."""

@@ -78,7 +78,7 @@ class LaunchRun:
         self.startup_log, self.started_cold, self.is_ready = "", False, False
         self.server: Server | None = None
         self._round_counts: RoundCounts | None = None
-        self._quality = QualityChecks(launch.context_tokens, cwd)
+        self._quality = QualityChecks(launch, withdrawn, cwd)
         # An endpoint's prefix cache remembers earlier sweeps, launches and attempts.
         self.seed = uuid.uuid4().hex if backend.url else f"{config.seed}/{launch.repeat}"
 
@@ -230,9 +230,7 @@ class LaunchRun:
         """Returns whether the engine is fit for another cell."""
         log_from_byte = server.process.log_bytes if server.process else 0
         try:
-            cell_run = CellRun(bench, cell, self._round_counts)
-            measurement, requests = yield from cell_run.run()
-            failures, parquet = cell_run.failures, to_parquet(requests)
+            measurement, failures, parquet = yield from self._time(cell, bench)
         except ProbeError as error:
             failures, parquet = [error.failure], b""
             measurement = failed_outcome(self.launch, cell, error.failure).measurement
@@ -250,13 +248,7 @@ class LaunchRun:
             return False
 
         if measurement.status == "ok":
-            figures = launch_figures(replace(measurement, facts=self.facts), requests)
-            if self.started_cold or self._first_on_node:
-                figures.pop(STARTUP.name, None)
-            note = "; ".join(filter(None, [measurement.note, bench.dialect_note(cell)]))
-            measurement = replace(measurement, figures=figures, note=note or None)
-            if self.launch.repeat == 0:
-                measurement, failures = yield from self._check_quality(measurement, cell, server, bench)
+            measurement, failures = yield from self._check_quality(measurement, cell, server, bench)
 
         has_died = False
         is_fit = not any(failure.cause == Cause.TIMED_OUT for failure in failures)
@@ -274,6 +266,23 @@ class LaunchRun:
         yield self._finish(Outcome(measurement, parquet, is_transient=has_died), server.log(log_from_byte))
         return is_fit
 
+    def _time(
+        self, cell: Cell, bench: Bench
+    ) -> Generator[Activity, None, tuple[Measurement, list[Failure], bytes]]:
+        """Also returns the failures of its last round, and its requests."""
+        if not cell.is_timed:
+            yield Activity("checking its cache", cell.index)
+            return Measurement(cell=cell.index, repeat=self.launch.repeat, status="ok"), [], b""
+        cell_run = CellRun(bench, cell, self._round_counts)
+        measurement, requests = yield from cell_run.run()
+        if measurement.status == "ok":
+            figures = launch_figures(replace(measurement, facts=self.facts), requests)
+            if self.started_cold or self._first_on_node:
+                figures.pop(STARTUP.name, None)
+            note = "; ".join(filter(None, [measurement.note, bench.dialect_note(cell)]))
+            measurement = replace(measurement, figures=figures, note=note or None)
+        return measurement, cell_run.failures, to_parquet(requests)
+
     def _check_quality(
         self, measurement: Measurement, cell: Cell, server: Server, bench: Bench
     ) -> Generator[Activity, None, tuple[Measurement, list[Failure]]]:
@@ -281,10 +290,15 @@ class LaunchRun:
         failures = []
         try:
             measurement = yield from self._quality.add_to(measurement, cell, bench, server.model_path)
-        except ProbeError as error:  # the timings stand
+        except ProbeError as error:
             failures.append(error.failure)
-            measurement = replace(measurement, note=f"quality not measured: {error}")
-        if cell.probed or self.config.quality.tasks:
+            if cell.is_timed:  # the timings stand
+                measurement = replace(measurement, note=f"quality not measured: {error}")
+            else:
+                measurement = replace(
+                    measurement, status="invalid", cause=error.failure.cause, reason=str(error)
+                )
+        if cell.probed or self.config.quality.tasks or not cell.is_timed:
             measurement = replace(measurement, quality_s=time.monotonic() - started_s)
         return measurement, failures
 

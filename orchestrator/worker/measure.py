@@ -296,8 +296,11 @@ def _opening_speed_ratio(cold: _Round, later: _Round, requests: int) -> float:
 
 
 def _with_filler_from(requests: list[Request], first: int) -> list[Request]:
-    filler = [replace(request, is_filler=True) for request in requests[first:]]
-    return requests[:first] + filler
+    return requests[:first] + [_as_filler(request) for request in requests[first:]]
+
+
+def _as_filler(request: Request) -> Request:
+    return replace(request, is_filler=True, escort=request.escort and _as_filler(request.escort))
 
 
 def _increase(rounds: list[_Round], counter: Callable[[EngineSample], float | None]) -> float | None:

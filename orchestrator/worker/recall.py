@@ -1,60 +1,72 @@
-"""A quick check, with no download, that the model still reads its prompt: it must recall a planted number."""
+"""Puts the recall suite's items to a server, under one cell's method."""
 
-import random
+import math
+import time
 
-from msgspec import Struct
+from msgspec.structs import replace
 
-from orchestrator.load.prompts import TAG_WORDS
-from orchestrator.load.words import WORDS
+from orchestrator.engines import engine_for
+from orchestrator.load.recall_items import DIGITS, recall_item
+from orchestrator.load.reply import Reply
 from orchestrator.plan.quality import ANSWER_TOKENS, SPARE_TOKENS
+from orchestrator.records.measurement import Answer
 from orchestrator.records.plan import Cell
-from orchestrator.worker.bench import Bench
+from orchestrator.records.result import RecallMode
+from orchestrator.worker.bench import Bench, ProbeError
 
-MIN_QUESTIONS, MAX_QUESTIONS, REQUESTS_PER_QUESTION = 2, 8, 4
-# One token for each word and full stop.
-_FILLER = (
-    "the day is long",
-    "we go down to the water",
-    "people come and go",
-    "there is work to do",
-    "it is a good year",
-)
-_FACT = " The secret number is {}. Remember it."
-_QUESTION = " What is the secret number? The secret number is"
-_FACT_AND_QUESTION_TOKENS = 26
+LIKELIEST_TOKENS = 5
 
 
-class Recall(Struct, frozen=True):
-    accuracy: float
-    answers: list[str]
+class Examiner:
+    def __init__(self, bench: Bench, cell: Cell, context_tokens: int) -> None:
+        self._bench, self._engine = bench, engine_for(cell.setup.backend.kind)
+        if self._engine.installable:  # in a chat, a model may talk or think before it answers
+            workload = replace(cell.workload, api="completions")
+            cell = replace(cell, load=replace(cell.load, workload=workload))
+        self._is_chat = cell.workload.api == "chat"
+        self._asks_for_logprobs = not self._is_chat
+        self._tokens = prompt_tokens(cell, context_tokens)
+        self._prompter = bench.text_prompter(cell, time.monotonic() + bench.config.timeouts.cell_s)
+
+    def answers_to(self, number: int) -> list[Answer]:
+        """With the question known and, where the engine can hold it back, unknown."""
+        item = recall_item(self._bench.config.seed, number, self._prompter.units(self._tokens) + 1)
+        held_back: dict[RecallMode, str | None] = {"known": None, "unknown": item.question}
+        answers = []
+        for mode, question in held_back.items():
+            fields = self._engine.recall_fields(item.answer, question)
+            if fields is not None:
+                reply = self._ask(item.context + item.question, fields)
+                text = "".join(reply.texts or ())
+                is_right = self._is_right(text, item.answer.strip())
+                answers.append(Answer(number, mode, is_right, text, list(map(_ranked, reply.top_logprobs))))
+        return answers
+
+    def _is_right(self, text: str, code: str) -> bool:
+        return code in text if self._is_chat else text.lstrip().startswith(code)
+
+    def _ask(self, text: str, fields: dict[str, object]) -> Reply:
+        output_tokens = ANSWER_TOKENS if self._is_chat else DIGITS + 1
+        if self._asks_for_logprobs:
+            with_logprobs = fields | {"logprobs": LIKELIEST_TOKENS}
+            try:
+                return self._bench.ask(
+                    self._prompter.question(text, self._tokens, output_tokens, with_logprobs)
+                )
+            except ProbeError as error:
+                if not error.failure.http_status:
+                    raise
+                self._asks_for_logprobs = False
+        return self._bench.ask(self._prompter.question(text, self._tokens, output_tokens, fields))
 
 
-def recall(bench: Bench, cell: Cell, context_tokens: int, deadline_s: float) -> Recall:
-    """Every backend and compression gets the same questions, so their greedy answers can be compared."""
+def prompt_tokens(cell: Cell, context_tokens: int) -> int:
+    """The cell's input length, or one that stands for those of its file."""
     workload = cell.workload
-    count = min(max((workload.requests or 0) // REQUESTS_PER_QUESTION, MIN_QUESTIONS), MAX_QUESTIONS)
-    prompter = bench.text_prompter(cell, deadline_s)
-    tokens = min(
-        cell.load.least_tokens - (workload.output_len or 0), context_tokens - ANSWER_TOKENS - SPARE_TOKENS
-    )
-    tokens = min(tokens, workload.input_len or tokens)
-    filler_words = prompter.units(tokens) - _FACT_AND_QUESTION_TOKENS - TAG_WORDS
-    draw = random.Random(f"{bench.config.seed}/{tokens}")
-    numbers = [str(draw.randrange(10_000, 100_000)) for _ in range(count)]
-    texts = [_text(draw, filler_words, number, (n + 0.5) / count) for n, number in enumerate(numbers)]
-    answers = bench.answers_to([prompter.question(text, tokens, ANSWER_TOKENS) for text in texts], deadline_s)
-    return Recall(
-        sum(number in answer for number, answer in zip(numbers, answers, strict=True)) / count, answers
-    )
+    tokens = workload.input_len or cell.load.least_tokens - (workload.output_len or 0)
+    return min(tokens, context_tokens - ANSWER_TOKENS - SPARE_TOKENS) if cell.probed else tokens
 
 
-def _text(draw: random.Random, filler_words: int, number: str, depth: float) -> str:
-    sentences = []
-    while True:
-        sentence = draw.choice(_FILLER)
-        filler_words -= len(sentence.split()) + 1
-        if filler_words < 0:
-            break
-        sentences.append(f" {sentence}.")
-    sentences.insert(round(depth * len(sentences)), _FACT.format(number))
-    return " ".join(draw.choices(WORDS, k=TAG_WORDS)) + "".join(sentences) + _QUESTION
+def _ranked(logprobs: dict[str, float]) -> list[tuple[str, float]]:
+    by_rank = sorted(logprobs, key=logprobs.__getitem__, reverse=True)
+    return [(token, round(math.exp(logprobs[token]), 4)) for token in by_rank]

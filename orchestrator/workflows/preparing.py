@@ -99,4 +99,5 @@ def _installed(setups: Sequence[Setup]) -> list[Setup]:
 
 
 def _label(setup: Setup) -> str:
-    return f"{setup.backend_name.partition('@')[0]}@{setup.backend.version}"
+    label = f"{setup.backend_name.partition('@')[0]}@{setup.backend.version}"
+    return f"{label} with {', '.join(setup.added_packages)}" if setup.added_packages else label

@@ -38,7 +38,7 @@ FORK_FIELDS = {
     "top_p",
 }
 FORK_FIELDS |= {"frequency_penalty", "presence_penalty", "repetition_penalty", "ignore_eos"}
-FORK_FIELDS |= {"max_cache_tokens", "protected_window_size", "compress_once"}
+FORK_FIELDS |= {"logprobs", "max_cache_tokens", "protected_window_size", "compress_once"}
 
 
 def options(argv):
@@ -101,6 +101,20 @@ def options(argv):
     if args.ignore_kv_dtype:
         args.kv_cache_dtype = "auto"
     return args
+
+
+def recalled(text):
+    """The answer to a question of the recall suite, or of the tests' lm-eval task."""
+    if two := re.search(r"One code for (\w+) is (\d+) and the other is$", text):
+        return min(set(re.findall(rf"One code for {two[1]} is (\d+)", text)) - {two[2]}, default=None)
+    if asked := re.search(r"What is the code for (\w+)\?", text):
+        key = asked[1]
+        while source := re.search(rf"We give {key} the same code as (\w+)", text):
+            key = source[1]
+        found = re.search(rf"The code for {key} is (\d+)", text)
+    else:
+        found = re.search(r"number is (\d+)", text)
+    return found and found[1]
 
 
 class Engine(ThreadingHTTPServer):
@@ -215,9 +229,9 @@ class Handler(BaseHTTPRequestHandler):
             body.keys() - FORK_FIELDS or protected > body.get("max_cache_tokens", 99)
         ):
             return self.answer(400, {"object": "error", "message": "not a request that the fork takes"})
-        planted = re.search(r"number is (\d+)", " ".join(map(str, prompt[:100_000])))
+        planted = recalled(" ".join(map(str, prompt[:100_000])))
         forgets = args.forget_with_fp8 and args.kv_cache_dtype != "auto"
-        word = "?" if forgets else f" {planted[1]}" if planted else " a"
+        word = "?" if forgets else f" {planted}" if planted else " a"
         if not body.get("stream"):
             return self.answer(200, {"choices": [{"index": 0, "text": word}]})
         with self.server.lock:
@@ -281,6 +295,8 @@ class Handler(BaseHTTPRequestHandler):
             sent_with = tokens - 1 if self.is_buffered else token
             time.sleep(max(0, received_s + (args.ttft_ms + sent_with * tpot_ms) / 1e3 - time.monotonic()))
             text = {"delta": {"content": word}} if chat else {"text": word}
+            if body.get("logprobs"):
+                text["logprobs"] = {"top_logprobs": [{word: -0.1, " the": -3.0}]}
             self.event(choices=[{**text, "finish_reason": finish if token == tokens - 1 else None}])
         return tokens
 

@@ -10,6 +10,7 @@ workload:
   output_len: 12
   concurrency: 3
   requests: 3
+quality: {items: 3, budget_s: 30}
 rounds: 1  # the time is better spent on further launches
 kv_budget: 5760KiB  # 256 tokens at 16 bits: only the longest batch overflows
 stand_ins: {vllm: vllm 0.26.0}

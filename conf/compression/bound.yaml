@@ -1,0 +1,3 @@
+# bound:RATE measures the most that evicting all but one prompt token in RATE could buy.
+kind: bound
+backends: [vllm, sglang]
