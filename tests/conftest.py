@@ -21,6 +21,7 @@ SLOWEST_FILES = [
     "test_faults",
     "test_cluster",
     "test_real_sglang",
+    "test_real_kvpress",
     "test_explain",
     "test_failures",
     "test_nothing_hangs",

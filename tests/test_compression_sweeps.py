@@ -29,7 +29,7 @@ def test_findings_and_the_answer_reach_the_terminal_mlflow_and_exports(project):
         "compression": [1, 2],
         "concurrency": [2, 4],
     }
-    project.write_sweep(backends, grid, dummy_weights=False)
+    project.write_sweep(backends, grid, dummy_weights=False, quality={"items": 9})
     printed = project.run("ray.gpus=2").stdout
     rows = project.export()
     found = {backend: one(rows, backend=backend, compression=2, concurrency=4) for backend in backends}
@@ -41,11 +41,11 @@ def test_findings_and_the_answer_reach_the_terminal_mlflow_and_exports(project):
     }
     quality = {name: (row["retrieval_accuracy"], row["greedy_agreement"]) for name, row in found.items()}
     assert quality == {"good": (1, 1), "deaf": (1, 1), "lossy": (0, 0)}
-    questions = [r["prompt"] for r in project.engines()[0]["requests"] if "secret number" in r["prompt"]]
-    assert [160 < len(question.replace(".", " .").split()) <= 200 for question in questions] == [True] * 2
+    questions = [r["prompt"] for r in project.engines()[0]["requests"] if "code for" in r["prompt"]]
+    assert [150 < len(question.replace(".", " .").split()) <= 200 for question in questions] == [True] * 9
     descriptions = "".join(run.data.tags.get("mlflow.note.content", "") for run in project.mlflow()[1])
     for text in (
-        "recalled 0 of 2 planted numbers",
+        "recall: 0%, against 100% without compression",
         "The engine did not apply it",
         "Quality dropped: recall 0%",
     ):

@@ -137,7 +137,7 @@ def test_the_python_examples_run(users_folder, monkeypatch):
 
 def test_the_example_of_a_kv_type_is_planned(users_folder, plan):
     (users_folder / "compression").mkdir()
-    (users_folder / "compression/e5m2.yaml").write_text(blocks("yaml", page("architecture"))[0])
+    (users_folder / "compression/e5m2.yaml").write_text(blocks("yaml", page("extending"))[1])
     (row,) = plan("--config-dir", ".", "model=qwen2.5-7b", "backend=vllm", "compression=e5m2")
     assert (row["status"], row["compression_rate"]) == ("planned", 2)
 

@@ -28,7 +28,7 @@ def test_arithmetic_gives_the_capacities_recorded_on_an_h200(plan, backend, comp
 
 
 def test_a_bare_rate_picks_the_nearest_method_or_names_those_on_offer(plan):
-    rows = plan(*QWEN, "backend=vllm,sglang", "compression=2,4,3.8,8")
+    rows = plan(*QWEN, "backend=vllm,sglang", "compression=2,4,3.8,8", "serving_bound=false")
     picked = [
         (row["compression_method"], round(row["compression_rate"] or 0, 2), row["status"]) for row in rows
     ]

@@ -76,14 +76,18 @@ def compression_curves(results: Sequence[CellResult], policy: Policy) -> list[Cu
     pairs = compression_pairs([result for result in results if not result.is_reference])
     judge = Judge(pairs, policy)
     curves = filter(None, (_curve(line, judge) for line in _lines_by_length(pairs, COMPRESSION_METHOD)))
-    return [replace(curve, points=list(map(_unless_cut_short, curve.points))) for curve in curves]
+    return [
+        replace(curve, points=[_unless_cut_short(point, policy) for point in curve.points])
+        for curve in curves
+    ]
 
 
-def _unless_cut_short(point: Point) -> Point:
+def _unless_cut_short(point: Point, policy: Policy) -> Point:
     """A budget may end a sweep before its launches show their noise, which can be far above the assumed."""
     launches = min(side.launches or 1 for side in (point.base, point.new))
     is_cut_short = (point.new.interim_checks or 1) > 1 and launches < LEAST_LAUNCHES_FOR_ALARM
-    if not (is_cut_short and point.judgement.is_change):
+    is_noise_given = policy.rules[point.judgement.metric].is_noise_given
+    if is_noise_given or not (is_cut_short and point.judgement.is_change):
         return point
     return replace(point, judgement=replace(point.judgement, verdict="inconclusive"))
 
@@ -92,7 +96,8 @@ def backend_comparisons(sweep: SweepResults) -> list[Sequence[Pair]]:
     """The sweep's own. Then each further backend, such as another engine, against the first base."""
     by_backend = defaultdict(list)
     for result in sweep.cells:
-        by_backend[result.backend].append(result)
+        if not result.is_reference:
+            by_backend[result.backend].append(result)
     already_compared = {new.backend for _, new in sweep.paired_cells}
     bases = [results for backend, results in by_backend.items() if backend not in already_compared]
     return [sweep.paired_cells, *(pair_up(bases[0], other) for other in bases[1:])]

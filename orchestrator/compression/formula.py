@@ -74,12 +74,10 @@ def filled(value: Any, **names: float) -> Any:
     return _FORMULA.sub(lambda found: str(_value_of(found[1], names)), value)
 
 
-def positive_number(formula: str, **names: float) -> float:
+def amount(formula: str, **names: float) -> float:
     number = filled(formula, **names)
-    if not (isinstance(number, int | float) and 0 < number < math.inf):
-        raise UsageError(
-            f"the formula {formula} must give a number above 0, but gives {number!r} for {names}"
-        )
+    if not (isinstance(number, int | float) and math.isfinite(number)):
+        raise UsageError(f"the formula {formula} must give a number, but gives {number!r} for {names}")
     return number
 
 

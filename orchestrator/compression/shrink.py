@@ -2,7 +2,8 @@
 
 from msgspec.structs import replace
 
-from orchestrator.compression.formula import FormulaMethod, positive_number
+from orchestrator.compression.formula import FormulaMethod, amount
+from orchestrator.errors import UsageError
 from orchestrator.records.layout import Layout
 
 
@@ -10,10 +11,12 @@ class Shrink(FormulaMethod, frozen=True, kw_only=True):
     kept: str = "{{ head_bytes / rate }}"  # bytes, for each token and head
 
     def layout(self, plain: Layout) -> Layout:
-        layers = (
-            replace(group, head_bytes=positive_number(self.kept, rate=self.rate, head_bytes=group.head_bytes))
-            for group in plain.layers
-        )
+        layers = []
+        for group in plain.layers:
+            head_bytes = amount(self.kept, rate=self.rate, head_bytes=group.head_bytes)
+            if head_bytes <= 0:
+                raise UsageError(f"the formula {self.kept} leaves a token no bytes at rate {self.rate:g}")
+            layers.append(replace(group, head_bytes=head_bytes))
         return replace(plain, layers=tuple(layers))
 
 

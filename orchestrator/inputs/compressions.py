@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from orchestrator.compression import method_class
@@ -19,10 +20,17 @@ _RANGE = re.compile(r"([\w-]+:)?\s*(\d{1,9})\s*\.\.\s*(\d{1,9})")
 
 def read_methods(catalog: Catalog) -> dict[str, Method]:
     methods = {}
-    for name in catalog.files("compression"):
+    for name, file in catalog.files("compression").items():
         entry = catalog.load("compression", name) or {}
+        if isinstance(entry.get("packages"), list):
+            entry["packages"] = [_from_folder(file.parent, str(package)) for package in entry["packages"]]
         methods[name.lower()] = checked(entry, method_class(str(entry.get("kind"))), f"compression.{name}.")
     return methods
+
+
+def _from_folder(folder: Path, package: str) -> str:
+    is_path = package.startswith((".", "~"))
+    return str((folder / Path(package).expanduser()).resolve()) if is_path else package
 
 
 def with_ranges_expanded(values: list[Any]) -> list[Any]:

@@ -38,7 +38,8 @@ def why_impossible(setup: Setup, choice: Choice, load: Load) -> str | None:
         return "this backend takes no GPU, so gpu_type does not apply"
     if workload.slots and workload.requests and workload.slots > workload.requests:
         return f"concurrency {workload.concurrency} needs that many requests; a round has {workload.requests}"
-    if workload.prompts and choice.method and choice.method.request_fields(1):
+    fields = choice.method and choice.method.request_fields(workload.input_len or load.least_tokens)
+    if workload.prompts and fields:
         return f"{choice.name} needs each prompt's length in tokens, which a prompt file does not give"
     obstacle = choice.method and choice.method.why_not_for(workload)
     if obstacle:

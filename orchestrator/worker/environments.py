@@ -1,5 +1,6 @@
 """Finds or builds the Python environment of an engine."""
 
+import hashlib
 import json
 import platform
 import shutil
@@ -23,6 +24,7 @@ from orchestrator.worker.installer import VENV, install, link_interpreter
 from orchestrator.worker.interpreters import ensure_interpreter, version_of
 
 ENVS, COMPILED, BORROWED, SNAPSHOTS = "envs", "compiled", "borrowed", "checkouts"
+_SOURCE_SUFFIXES = (".py", ".toml", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".rs")
 # The first of two copies on the path is the one that gets imported.
 LIST_PACKAGES = (
     "import importlib.metadata as m, json;"
@@ -89,10 +91,20 @@ def _recipe(setup: Setup) -> list[object]:
     """Holds nothing of where the folder or our own Python is, so that it can be moved."""
     backend = setup.backend
     packages, excludes = _requirements(setup)
-    # A wheel on disk may be built again under the same name.
-    wheels = [Path(package).stat().st_mtime_ns for package in packages if Path(package).is_file()]
+    # A package on disk may change under the same name.
+    wheels: list[object] = [Path(name).stat().st_mtime_ns for name in packages if Path(name).is_file()]
+    wheels += [_digest(Path(name)) for name in packages if Path(name).is_absolute() and Path(name).is_dir()]
     settings = [backend.overrides, backend.build_env, backend.python_versions, backend.packages_as_of]
     return [packages, wheels, excludes, *settings, platform.machine()]
+
+
+def _digest(source: Path) -> str:
+    digest = hashlib.sha256()
+    for file in sorted(source.rglob("*")):
+        is_generated = any(part.startswith(".") or part == "build" for part in file.relative_to(source).parts)
+        if file.suffix in _SOURCE_SUFFIXES and not is_generated:
+            digest.update(file.name.encode() + file.read_bytes())
+    return digest.hexdigest()
 
 
 @contextmanager

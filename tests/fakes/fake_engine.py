@@ -231,6 +231,7 @@ class Handler(BaseHTTPRequestHandler):
             return self.answer(400, {"object": "error", "message": "not a request that the fork takes"})
         planted = recalled(" ".join(map(str, prompt[:100_000])))
         forgets = args.forget_with_fp8 and args.kv_cache_dtype != "auto"
+        forgets |= body.get("rate", 1) >= (4 if body.get("question_unknown") else 8)
         word = "?" if forgets else f" {planted}" if planted else " a"
         if not body.get("stream"):
             return self.answer(200, {"choices": [{"index": 0, "text": word}]})
@@ -262,6 +263,8 @@ class Handler(BaseHTTPRequestHandler):
         finally:
             self.server.cache.release(sequence)
         usage = {"prompt_tokens": len(prompt), "completion_tokens": tokens}
+        if "question_unknown" in body:
+            usage["kv_cache_bytes"] = len(prompt) * BYTES_PER_TOKEN // body.get("rate", 1)
         if args.cached_in_usage:
             usage["prompt_tokens_details"] = {"cached_tokens": args.cached_in_usage}
         self.event(choices=[], usage=usage)

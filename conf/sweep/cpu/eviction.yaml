@@ -6,7 +6,7 @@ grid:
   backend: [kvpress, sglang]
   input_len: [128, 256, 512]
 workload:
-  output_len: 24
+  output_len: 16
   concurrency: 4
   requests: 4
 rounds: 1

@@ -1,0 +1,2 @@
+kind: ends  # the entry point's name; or its import path, ends_method:Ends
+backends: [kvpress]
