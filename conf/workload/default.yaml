@@ -14,6 +14,11 @@ input_range_ratio: 0.0
 output_range_ratio: 0.0
 prefix_ratio: 0.0
 prefixes: 1
+turns: 1           # of each conversation
+later_input_len: null  # new tokens in each later turn; null is input_len
+think_time_s: 0.0
+images: 0          # in each request
+image_size: null   # 512x512
 api: completions
 text_prompts: false
 extra_body: {}

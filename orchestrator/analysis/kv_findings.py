@@ -2,6 +2,7 @@
 
 from orchestrator.analysis.judge import Judge, eval_metric
 from orchestrator.analysis.subject import Finding, Subject, grows_capacity
+from orchestrator.analysis.turn_findings import loses_history
 from orchestrator.records.method import UNCOMPRESSED, family_of
 from orchestrator.records.result import RECALLS, CellResult
 from orchestrator.text import counted
@@ -54,7 +55,7 @@ def not_kv_bound(cell: Subject) -> Finding:
     result, baseline = cell.result, cell.baseline
     if result.compression_method == UNCOMPRESSED or result.status == "skipped" or result.is_reference:
         return None
-    if baseline and _is_full(baseline):
+    if baseline and (_is_full(baseline) or loses_history(baseline)):
         return None
 
     demand, capacity, batch = result.kv_plain_demand_tokens, _uncompressed_capacity(cell), result.batch

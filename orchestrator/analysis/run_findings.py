@@ -26,7 +26,8 @@ def _open_loop(result: CellResult) -> _OpenLoop | None:
         return None
     if not (result.request_throughput and result.requests and result.mean_ttft_ms):
         return None
-    return _OpenLoop(result.rate, result.request_throughput, result.requests, result.mean_ttft_ms)
+    served_per_s = result.request_throughput / result.turns  # a rate is of conversations
+    return _OpenLoop(result.rate, served_per_s, result.requests, result.mean_ttft_ms)
 
 
 def overloaded(cell: Subject) -> Finding:
@@ -75,6 +76,7 @@ def _allowed_per_s(result: CellResult, load: _OpenLoop) -> float:
     else:
         decode_ms = (result.mean_tpot_ms or 0) * (result.output_len or 0)
     own_s = (decode_ms + (result.early_ttft_ms or load.mean_ttft_ms)) / 1e3
+    own_s = result.turns * own_s + (result.turns - 1) * result.think_time_s
     return load.requests / ((load.requests - 1) / load.offered_per_s + own_s)
 
 

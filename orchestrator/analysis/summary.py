@@ -25,6 +25,7 @@ from orchestrator.analysis.metrics import (
 )
 from orchestrator.analysis.noise import round_errors_pct
 from orchestrator.analysis.recall import with_recall
+from orchestrator.analysis.turns import with_turns
 from orchestrator.records.failure import Cause
 from orchestrator.records.measurement import Measurement, Readings, Sample
 from orchestrator.records.result import (
@@ -63,7 +64,7 @@ def summarize(
         worst
     ]
     requests = measured(all_requests)
-    result = replace(result, prompt_format=worst.prompt_format)
+    result = replace(result, prompt_format=worst.prompt_format, image_tokens=worst.image_tokens)
     result = _with_launches(result, measurements)
     result = _with_counts(result, requests, measured_rounds(all_requests))
     result = _with_samples(result, [sample for measurement in measurements for sample in measurement.samples])
@@ -78,7 +79,8 @@ def summarize(
     all_requests = without_unproven_times(all_requests)
     requests = measured(all_requests)
     result = _with_timings(result, measurements, requests)
-    result = _with_cache_hits(result, measured_rounds(all_requests))
+    result = _with_cache_hits(result, measurements, measured_rounds(all_requests))
+    result = with_turns(result, measured_rounds(all_requests))
     result = _with_open_loop(result, measurements, requests)
     result = _with_max_users(result, measurements)
     result = with_efficiency(result)
@@ -212,11 +214,18 @@ def _unevenness(by_round: dict[str, list[float]]) -> float:
     return max((max(values) / min(values) for values in by_round.values() if min(values) > 0), default=1)
 
 
-def _with_cache_hits(result: CellResult, whole_rounds: pa.Table) -> CellResult:
+def _with_cache_hits(
+    result: CellResult, launches: Sequence[Measurement], whole_rounds: pa.Table
+) -> CellResult:
     if result.prefix_cache_hit_tokens is None:
         return result
     prompt_tokens = pc.sum(whole_rounds["input_tokens"]).as_py()
-    return replace(result, prefix_cache_hit_ratio=result.prefix_cache_hit_tokens / prompt_tokens)
+    offloaded_tokens = _total([launch.offloaded_tokens for launch in launches])
+    return replace(
+        result,
+        prefix_cache_hit_ratio=result.prefix_cache_hit_tokens / prompt_tokens,
+        offloaded_cache_hit_ratio=None if offloaded_tokens is None else offloaded_tokens / prompt_tokens,
+    )
 
 
 def _with_open_loop(result: CellResult, launches: Sequence[Measurement], requests: pa.Table) -> CellResult:

@@ -34,7 +34,9 @@ _QUALITY = fields_of(
     CellResult.recall_items,
     CellResult.probability_drift,
 )
-_IN_PERCENT = fields_of(CellResult.kv_usage_peak, CellResult.attainment)
+_HITS = fields_of(CellResult.prefix_cache_hit_ratio, CellResult.prefix_cache_hit_ratio_expected)
+_OFFLOADED, _IMAGE_TOKENS = fields_of(CellResult.offloaded_cache_hit_ratio, CellResult.image_tokens)
+_IN_PERCENT = (*fields_of(CellResult.kv_usage_peak, CellResult.attainment), *_HITS, _OFFLOADED)
 _HEADINGS = {
     field_of(CellResult.attainment): "in limits\n%",
     field_of(CellResult.request_throughput): "served\nrequests/s",
@@ -90,7 +92,11 @@ def _figures(results: Sequence[CellResult]) -> list[Field]:
     is_compressed = any(result.compression_method not in (UNCOMPRESSED, None) for result in results)
     cache = fields_with_a_value(_CACHE, results) or _WITHOUT_A_CACHE
     compression = _COMPRESSION if is_compressed else ()
-    return telling_figures([*LEADING_FIGURES, *_LATENCY, *cache, *compression, *_QUALITY], results)
+    hits = [*_HITS] if any(result.by_turn for result in results) else []
+    if any(map(_OFFLOADED.of, results)):
+        hits.append(_OFFLOADED)
+    fields = [_IMAGE_TOKENS, *LEADING_FIGURES, *_LATENCY, *cache, *hits, *compression, *_QUALITY]
+    return telling_figures(fields, results)
 
 
 def _print_table(results: Sequence[CellResult], axes: Sequence[Field], fields: Sequence[Field]) -> None:

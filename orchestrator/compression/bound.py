@@ -14,7 +14,7 @@ class Bound(RateMethod, frozen=True, kw_only=True):
     grows_capacity: ClassVar[bool] = False
 
     def why_not_for(self, workload: Workload) -> str | None:
-        if workload.prompts or workload.api == "chat" or workload.text_prompts:
+        if workload.needs_text:
             return "the serving bound splits prompts of token ids, and this workload sends text"
         if workload.prefix_ratio or workload.trace:
             return "the serving bound needs prompts that share nothing, and so no prefix_ratio or trace"

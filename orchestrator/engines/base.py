@@ -35,6 +35,7 @@ class EngineSample(Struct, frozen=True, kw_only=True):
     waiting: float | None = None
     preemptions_total: float | None = None
     cached_tokens_total: float | None = None
+    offloaded_tokens_total: float | None = None  # the part of those that came from outside the GPU
     queue_s_total: float | None = None
     queued_total: float | None = None
 

@@ -215,6 +215,12 @@ def total(series: Series, *names: str) -> float | None:
     return sum(found) if found else None
 
 
+def labelled(series: Series, name: str, label: str, *beginnings: str) -> Series:
+    """The lines of one metric whose label begins with one of these."""
+    lines = [line for line in series.get(name, []) if line[0].get(label, "").startswith(beginnings)]
+    return {name: lines}
+
+
 def mean(series: Series, *names: str) -> float | None:
     found = values(series, *names)
     return sum(found) / len(found) if found else None

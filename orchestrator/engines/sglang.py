@@ -10,7 +10,14 @@ from msgspec.structs import replace
 from orchestrator.config import shape
 from orchestrator.engines.base import EngineFacts, EngineSample, GetJson, Series, Site
 from orchestrator.engines.builds import Build, release_of
-from orchestrator.engines.installable import InstallableEngine, dtype_name, mean, plugin_files, total
+from orchestrator.engines.installable import (
+    InstallableEngine,
+    dtype_name,
+    labelled,
+    mean,
+    plugin_files,
+    total,
+)
 from orchestrator.records.config import BackendConfig
 from orchestrator.records.plan import Launch, Setup
 
@@ -34,6 +41,7 @@ _ALLOCATED_DTYPE = re.compile(
 _LARGEST_PREFILL_CHUNK_TOKENS = 16_384  # by default, on any GPU
 _LARGEST_PAGE_TOKENS = 256
 _NOT_SETTINGS = ("internal_states", "launch_command")  # the command holds each launch's port and name
+_CACHED = "sglang:cached_tokens_total"
 _IMPORTS = (
     "sglang.srt.entrypoints.http_server",
     "sglang.srt.managers.scheduler",
@@ -95,7 +103,7 @@ class Sglang(InstallableEngine):
         "sglang:num_running_reqs",
         "sglang:num_queue_reqs",
         "sglang:num_retracted_requests_total",
-        "sglang:cached_tokens_total",
+        _CACHED,
         "sglang:queue_time_seconds_sum",
         "sglang:queue_time_seconds_count",
     )
@@ -165,6 +173,7 @@ class Sglang(InstallableEngine):
             "port": site.port,
             "served_model_name": site.served_model,
             "enable_metrics": True,
+            "enable_cache_report": launch.has_conversations,
             # Its own first request would race with ours, and a crash in it would be blamed on a cell.
             "skip_server_warmup": True,
             "max_total_tokens": launch.setup.kv_capacity_tokens if launch.setup.kv_budget_bytes else None,
@@ -189,7 +198,11 @@ class Sglang(InstallableEngine):
             waiting=total(series, "sglang:num_queue_reqs"),
             # These two counters are absent until their first event.
             preemptions_total=total(series, "sglang:num_retracted_requests_total") or 0,
-            cached_tokens_total=total(series, "sglang:cached_tokens_total") or 0,
+            cached_tokens_total=total(series, _CACHED) or 0,
+            offloaded_tokens_total=total(
+                labelled(series, _CACHED, "cache_source", "host", "storage"), _CACHED
+            )
+            or 0,
             queue_s_total=total(series, "sglang:queue_time_seconds_sum"),
             queued_total=total(series, "sglang:queue_time_seconds_count"),
         )

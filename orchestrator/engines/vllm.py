@@ -8,7 +8,14 @@ from typing import Any, ClassVar
 
 from orchestrator.engines.base import EngineFacts, EngineSample, GetJson, Series, Site
 from orchestrator.engines.builds import HOPPER, Build, release_of
-from orchestrator.engines.installable import InstallableEngine, dtype_name, mean, plugin_files, total
+from orchestrator.engines.installable import (
+    InstallableEngine,
+    dtype_name,
+    labelled,
+    mean,
+    plugin_files,
+    total,
+)
 from orchestrator.records.config import BackendConfig
 from orchestrator.records.failure import LaunchError
 from orchestrator.records.plan import Hardware, Launch, Setup
@@ -31,6 +38,7 @@ _CHOICE = re.compile(
 _RESOLVED = re.compile(r"LLM engine .* with config: (.*)|Chunked prefill is enabled with (\w+=\d+)")
 _SETTING = re.compile(r"\b(\w+)(?:=|': )(\[[^]]*]|[^,\s(){}]+)(?=[,)}\s]|$)")
 _MODEL_DTYPE = re.compile(r"\bdtype=torch\.(\w+)")
+_BY_SOURCE = "vllm:prompt_tokens_by_source_total"
 _IMPORTS = (
     "vllm.entrypoints.cli.serve",
     "vllm.entrypoints.generate.generative_scoring.api_router",
@@ -94,6 +102,8 @@ class Vllm(InstallableEngine):
         "vllm:num_requests_waiting",
         "vllm:num_preemptions_total",
         "vllm:prefix_cache_hits_total",
+        "vllm:prompt_tokens_cached_total",
+        _BY_SOURCE,
         "vllm:request_queue_time_seconds_sum",
         "vllm:request_queue_time_seconds_count",
     )
@@ -183,6 +193,8 @@ class Vllm(InstallableEngine):
             "served_model_name": site.served_model,
             **self.own_args(launch.setup, site),
         }
+        if launch.has_conversations and self.builds_environment:
+            own["enable_prompt_tokens_details"] = True
         if (0, 8) <= release < (0, 10, 1):  # these log every prompt, in the process that streams the tokens
             own["disable_log_requests"] = True
         if site.trace_dir and (not release or release >= (0, 13)) and self.builds_environment:
@@ -206,7 +218,11 @@ class Vllm(InstallableEngine):
             running=total(series, "vllm:num_requests_running"),
             waiting=total(series, "vllm:num_requests_waiting"),
             preemptions_total=total(series, "vllm:num_preemptions_total"),
-            cached_tokens_total=total(series, "vllm:prefix_cache_hits_total"),
+            # The older counter adds a hit again each time that a waiting request is looked up.
+            cached_tokens_total=total(
+                series, "vllm:prompt_tokens_cached_total", "vllm:prefix_cache_hits_total"
+            ),
+            offloaded_tokens_total=total(labelled(series, _BY_SOURCE, "source", "external"), _BY_SOURCE),
             queue_s_total=total(series, "vllm:request_queue_time_seconds_sum"),
             queued_total=total(series, "vllm:request_queue_time_seconds_count"),
         )

@@ -77,10 +77,12 @@ class _Client:
     ) -> None:
         self.blanks_are_tokens = blanks_are_tokens
         self.target, self.timeouts, self.poller = target, timeouts, poller
-        self.replies = [Reply(request) for request in requests]
+        self.replies = [Reply(request, number) for number, request in enumerate(requests)]
         self.waiting = deque(part for reply in self.replies for part in (reply.escort, reply) if part)
         self.connections_per_slot = 2 if len(self.waiting) > len(requests) else 1
         self.open_escorts = 0
+        self.has_filler = requests[-1].is_filler
+        self.thinking: deque[Reply] = deque()  # later turns, by when they are due. Each holds its slot
         self.slots = min(concurrency or len(requests), len(requests))
         self.freed_ns: deque[int] = deque()  # closed loop: when each free slot came free
         self.connections: dict[int, Connection] = {}
@@ -101,7 +103,7 @@ class _Client:
             for reply in self.waiting:
                 reply.due_ns = started_ns + int(1e9 * (reply.request.due_s or 0))
             next_check_ns = started_ns
-            while self.waiting or self.busy:
+            while self.waiting or self.busy or self.thinking:
                 self._poll(self._dispatch())
                 if self.polled_ns > next_check_ns:
                     next_check_ns = self.polled_ns + DEADLINE_CHECK_NS
@@ -120,7 +122,7 @@ class _Client:
 
     def _fail_the_unfinished(self, cause: Cause, reason: str) -> None:
         in_flight = [connection.reply for connection in self.busy.values() if connection.reply]
-        for reply in [*self.waiting, *in_flight]:
+        for reply in [*self.waiting, *self.thinking, *in_flight]:
             reply.fail(cause, reason)
 
     def _connect_beforehand(self) -> None:
@@ -135,29 +137,38 @@ class _Client:
 
     def _top_up(self) -> None:
         wanted = min(len(self.waiting), self.spares or self._free_slots() * self.connections_per_slot)
+        wanted += len(self.thinking)
         for _ in range(wanted - (len(self.connections) - len(self.busy))):
             connection = Connection(self.target, self.family, self.address, self.poller)
             self.connections[connection.fd] = connection
 
     def _free_slots(self) -> int:
-        return self.slots - len(self.busy) + self.open_escorts
+        return self.slots - len(self.busy) - len(self.thinking) + self.open_escorts
+
+    def _next_queue(self) -> deque[Reply]:
+        """That whose first request is due first."""
+        if not (self.waiting and self._free_slots()):
+            return self.thinking
+        is_turn_first = self.thinking and self.thinking[0].due_ns < self.waiting[0].due_ns
+        return self.thinking if is_turn_first else self.waiting
 
     def _dispatch(self) -> int:
         """Sends what can go now, and returns how long the next poll may wait."""
         wait_ns = 0
         longest_ns = min(max(POLL_NS, int(POLL_SHARE * (self.polled_ns - self.last_sent_ns))), MAX_POLL_NS)
         for _ in range(SENDS_PER_POLL):
-            if not (self.waiting and self.idle and self._free_slots()):
+            queue = self._next_queue()
+            if not (queue and self.idle):
                 wait_ns = longest_ns
                 break
-            early_ns = self.waiting[0].due_ns - time_ns() if self.open_loop else 0
+            early_ns = queue[0].due_ns - time_ns() if self.open_loop or queue is self.thinking else 0
             if early_ns > 0:
                 wait_ns = min(early_ns, longest_ns)
                 break
-            reply = self.waiting.popleft()
+            reply = queue.popleft()
             if reply.is_escort:
                 self.open_escorts += 1
-            elif self.freed_ns:
+            elif self.freed_ns and queue is self.waiting:
                 freed_ns = self.freed_ns.popleft()
                 reply.due_ns = reply.due_ns if reply.resends else freed_ns
             fd, connection = self.idle.popitem()  # the most recently used is the least likely to be stale
@@ -197,9 +208,14 @@ class _Client:
     def _finish(self, connection: Connection) -> None:
         del self.busy[connection.fd]
         self.progress_ns = self.polled_ns
-        if connection.reply:
-            connection.reply.ended_ns = connection.read_ns
-        if connection.reply and connection.reply.is_escort:
+        reply, next_turn = connection.reply, None
+        if reply:
+            reply.ended_ns = connection.read_ns
+            next_turn = reply.next_turn()
+        if next_turn:
+            self.replies.append(next_turn)
+            self.thinking.append(next_turn)
+        elif reply and reply.is_escort:
             self.open_escorts -= 1
         elif not self.open_loop:
             self.freed_ns.append(connection.read_ns)
@@ -208,12 +224,13 @@ class _Client:
             self.idle[connection.fd] = connection
         else:
             self._close(connection)
-        if self.waiting and self.waiting[-1].request.is_filler and self._only_filler_is_left():
+        if self.has_filler and self._only_filler_is_left():
             self.waiting = deque(reply for reply in self.waiting if reply.resends)
+            self.thinking.clear()
 
     def _only_filler_is_left(self) -> bool:
         in_flight = (connection.reply for connection in self.busy.values() if connection.reply)
-        return all(reply.request.is_filler for reply in chain(in_flight, self.waiting))
+        return all(reply.request.is_filler for reply in chain(self.waiting, self.thinking, in_flight))
 
     def _lost(self, connection: Connection, error: Exception) -> None:
         if not connection.ready:
@@ -245,8 +262,9 @@ class _Client:
         opened_ns = min((c.opened_ns for c in self.connections.values() if not c.ready), default=now_ns)
         if now_ns - opened_ns > self.timeouts.connect_s * 1e9:
             raise TimeoutError(f"no connection within {self.timeouts.connect_s:g} s (timeouts.connect_s)")
-        if not self.busy and self.waiting and self.waiting[0].due_ns > now_ns:
-            self.progress_ns = self.waiting[0].due_ns
+        queue = self._next_queue()
+        if not self.busy and queue and queue[0].due_ns > now_ns:
+            self.progress_ns = queue[0].due_ns
         if now_ns - self.progress_ns > self.timeouts.stall_s * 1e9:
             # Progress on any stream counts: a request may queue for long behind others on a healthy server.
             tokens_ns = (reply.progress_ns(self.blanks_are_tokens) for reply in self.replies)

@@ -1,10 +1,12 @@
 """One request, and what its stream of events says: when tokens came, how many, and whether it succeeded."""
 
 from array import array
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from orchestrator.load.sse import EventFramer
 from orchestrator.records.failure import Cause, Failure, cause_of_status
@@ -28,6 +30,8 @@ class Request(Struct, frozen=True, kw_only=True):
     keep_text: bool = False
     is_filler: bool = False  # it keeps the load up, and is sent only while an earlier request is open
     escort: "Request | None" = None  # more of its prompt, which goes just before it and takes no slot
+    next_turn: "Callable[[Reply], Request] | None" = None  # makes it from this one's reply
+    think_s: float = 0  # of a later turn: the pause after the reply before it
     due_s: float | None = None  # open loop: when to send, from the start of the round
 
 
@@ -83,9 +87,10 @@ def _text_of_part(part: object) -> str:
 class Reply:
     """Events are reduced to their times as they come: kept whole, a long round's would fill the memory."""
 
-    def __init__(self, request: Request, is_escort: bool = False) -> None:
+    def __init__(self, request: Request, number: int = 0, is_escort: bool = False) -> None:
+        self.number, self.turn = number, 1  # the turns of a conversation share its number
         self.request, self.is_escort = request, is_escort
-        self.escort = Reply(request.escort, is_escort=True) if request.escort else None
+        self.escort = Reply(request.escort, number, is_escort=True) if request.escort else None
         self.due_ns = 0  # open loop: by the schedule; closed loop: when a slot came free
         self.sent_ns = 0  # for the first time
         self.ended_ns = 0
@@ -105,6 +110,17 @@ class Reply:
         self.status = 200
         self._error_body = b""
         self._framer = EventFramer()
+
+    def next_turn(self) -> "Reply | None":
+        """Once it has ended. A conversation stops at a failure."""
+        if not self.request.next_turn or self.problem():
+            return None
+        following = Reply(self.request.next_turn(self), self.number)
+        following.turn = self.turn + 1
+        following.due_ns = self.ended_ns + int(1e9 * following.request.think_s)
+        # Or else a round would hold each history once for every turn.
+        self.request, self.texts = replace(self.request, wire=b"", next_turn=None), None
+        return following
 
     def feed(self, received: bytes, at_ns: int) -> None:
         if self.status != 200:

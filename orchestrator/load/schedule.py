@@ -6,7 +6,7 @@ from itertools import cycle, islice
 import numpy as np
 from msgspec.structs import replace
 
-from orchestrator.records.config import length_range
+from orchestrator.records.config import Workload, length_range
 from orchestrator.records.plan import Item, Load
 
 WARMUP_S = 5.0
@@ -20,11 +20,9 @@ def schedule(load: Load, seed: int, rate: float | None) -> list[Item]:
     for_inputs, for_outputs, for_arrivals = np.random.default_rng(seed).spawn(3)
     count, items = workload.requests or 1, list(load.items)
     if not items:
-        low_in, high_in = length_range(workload.input_len or 1, workload.input_range_ratio)
-        low_out, high_out = length_range(workload.output_len or 1, workload.output_range_ratio)
-        inputs = for_inputs.integers(low_in, high_in + 1, count).tolist()
-        outputs = for_outputs.integers(low_out, high_out + 1, count).tolist()
-        items = [Item(input_len=n_in, output_len=n_out) for n_in, n_out in zip(inputs, outputs, strict=True)]
+        items = _synthetic(workload, workload.input_len or 1, count, for_inputs, for_outputs)
+    if workload.turns > 1 and not load.items:
+        items = [replace(item, later_turns=_later_turns(workload, for_inputs, for_outputs)) for item in items]
     if rate is None:
         first_wave = islice(cycle(items), workload.wave_requests)
         filler = islice(cycle(items), load.filler_requests)
@@ -37,6 +35,27 @@ def schedule(load: Load, seed: int, rate: float | None) -> list[Item]:
     # Scaled, so that a short round offers the stated rate and not one near it.
     due_s = [0.0, *(np.cumsum(gaps) * ((count - 1) / rate / (gaps.sum() or 1))).tolist()]
     return [replace(item, due_s=at_s) for item, at_s in zip(items, due_s, strict=True)]
+
+
+def _later_turns(
+    workload: Workload, for_inputs: np.random.Generator, for_outputs: np.random.Generator
+) -> tuple[Item, ...]:
+    input_len, count = workload.later_input_len or 1, workload.turns - 1
+    return tuple(_synthetic(workload, input_len, count, for_inputs, for_outputs))
+
+
+def _synthetic(
+    workload: Workload,
+    input_len: int,
+    count: int,
+    for_inputs: np.random.Generator,
+    for_outputs: np.random.Generator,
+) -> list[Item]:
+    low_in, high_in = length_range(input_len, workload.input_range_ratio)
+    low_out, high_out = length_range(workload.output_len or 1, workload.output_range_ratio)
+    inputs = for_inputs.integers(low_in, high_in + 1, count).tolist()
+    outputs = for_outputs.integers(low_out, high_out + 1, count).tolist()
+    return [Item(input_len=n_in, output_len=n_out) for n_in, n_out in zip(inputs, outputs, strict=True)]
 
 
 def warmup(load: Load, items: list[Item]) -> list[Item]:

@@ -36,7 +36,8 @@ SCHEMA = pa.schema(
         "error": pa.string(),
         "cached_tokens": pa.int64(),  # as the server's usage tells
         "resends": pa.int32(),
-        "slot_ms": pa.float64(),  # from when it was due until its reply had ended
+        "slot_ms": pa.float64(),  # from when it was due until its reply had ended, and the pause before it
+        "turn": pa.int32(),  # from 1. The turns of a conversation share its `request`
         "slots": pa.int32(),  # the concurrency, if it was measured in the steady state
     }
 )
@@ -49,9 +50,9 @@ class SentRound(Struct, frozen=True):
 
 def tabulate(finished: Round, launch: int, round_number: int, blanks_are_tokens: bool) -> SentRound:
     rows, failures = [], []
-    for number, reply in enumerate(finished.replies):
+    for reply in finished.replies:
         times_ns = np.frombuffer(reply.token_times_ns(blanks_are_tokens), np.int64)
-        row = {"launch": launch, "round": round_number, "warmup": False, "request": number}
+        row = {"launch": launch, "round": round_number, "warmup": False, "request": reply.number}
         rows.append(row | _row(reply, times_ns, finished.started_ns))
         failure = reply.problem()
         if not (failure or len(times_ns)):
@@ -82,6 +83,7 @@ def _row(reply: Reply, times_ns: NDArray[np.int64], round_started_ns: int) -> di
         "cacheable_tokens": reply.request.cacheable_tokens,
         "cached_tokens": reply.usage.cached_tokens,
         "resends": reply.resends,
+        "turn": reply.turn,
     }
     if reply.escort:
         row["input_tokens"] = (row["input_tokens"] or 0) + (reply.escort.usage.prompt_tokens or 0)
@@ -94,7 +96,9 @@ def _row(reply: Reply, times_ns: NDArray[np.int64], round_started_ns: int) -> di
         "dispatch_lag_ms": (reply.sent_ns - reply.due_ns) / 1e6,
         "ttft_lag_ms": (reply.sent_ns - start_ns + reply.first_read_lag_ns) / 1e6,
         "read_lag_ms": reply.worst_read_lag_ns / 1e6,
-        "slot_ms": (reply.ended_ns - reply.due_ns) / 1e6 if reply.ended_ns else None,
+        "slot_ms": (reply.ended_ns - reply.due_ns) / 1e6 + 1e3 * reply.request.think_s
+        if reply.ended_ns
+        else None,
     }
     if len(times_ns):
         ttft_ms, e2el_ms = (times_ns[0] - start_ns) / 1e6, (times_ns[-1] - start_ns) / 1e6

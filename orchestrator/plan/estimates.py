@@ -94,6 +94,7 @@ def _guess_s(cell: Cell) -> float:
         requests * cell.load.least_tokens * INPUT_TOKEN_S
         + batches * (workload.output_len or 1) * OUTPUT_STEP_S
     )
+    round_s = workload.turns * round_s + batches * (workload.turns - 1) * workload.think_time_s
     offered_s = requests / workload.rate if isinstance(workload.rate, float) else 0
     replayed_s = (cell.load.items[-1].due_s or 0) / workload.trace_speed if workload.trace else 0
     rounds = ROUNDS + SEARCH_ROUNDS if workload.is_search else ROUNDS

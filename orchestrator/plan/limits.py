@@ -1,12 +1,14 @@
 """Finds the cells that cannot be measured, before any engine starts."""
 
 import math
+import re
 
 from orchestrator.config import shape
 from orchestrator.engines import engine_for
 from orchestrator.plan.compression import Choice
 from orchestrator.plan.quality import least_context_tokens
 from orchestrator.records.config import Quality
+from orchestrator.records.model import Shape
 from orchestrator.records.plan import Cell, Load, Setup
 
 BLOCK_TOKENS = 128  # the largest usual block of a KV cache; engines hold one back
@@ -41,6 +43,10 @@ def why_impossible(setup: Setup, choice: Choice, load: Load) -> str | None:
     fields = choice.method and choice.method.request_fields(workload.input_len or load.least_tokens)
     if workload.prompts and fields:
         return f"{choice.name} needs each prompt's length in tokens, which a prompt file does not give"
+    if workload.turns > 1 and fields:
+        return f"{choice.name} needs each prompt's length in tokens, which a conversation does not give"
+    if load.has_images and engine.installable and (engine.is_reference or not _sees(setup.model.config)):
+        return f"{setup.model.name} takes no images on {setup.backend.kind}"
     obstacle = choice.method and choice.method.why_not_for(workload)
     if obstacle:
         return obstacle
@@ -48,6 +54,10 @@ def why_impossible(setup: Setup, choice: Choice, load: Load) -> str | None:
     if engine.installable and heads and heads % setup.tensor_parallel:
         return f"{heads} attention heads do not divide over tensor parallelism {setup.tensor_parallel}"
     return engine.why_unsupported(setup)
+
+
+def _sees(config: Shape) -> bool:
+    return any(re.search("vision|visual|image|img|thinker", key) for key in config)
 
 
 def _context_limit(setup: Setup) -> int | None:

@@ -13,6 +13,7 @@ SETTING_AXES = ("args", "env", "tensor_parallel", "kv_budget")  # all others are
 MAX_CELLS = 100_000
 MAX_REQUESTS = 1_000_000
 MAX_INPUT_LEN, MAX_OUTPUT_LEN = 2**20, 2**15
+MAX_TURNS = 200
 
 Count = Annotated[int, Meta(ge=1, le=MAX_REQUESTS)]
 InputLength = Annotated[int, Meta(ge=1, le=MAX_INPUT_LEN)]
@@ -49,6 +50,11 @@ class Workload(Section, frozen=True, kw_only=True):
     output_range_ratio: Ratio
     prefix_ratio: Ratio
     prefixes: Count
+    turns: Annotated[int, Meta(ge=1, le=MAX_TURNS)] = 1
+    later_input_len: InputLength | None = None
+    think_time_s: Annotated[float, Meta(ge=0, le=3600)] = 0.0
+    images: Annotated[int, Meta(ge=0, le=256)] = 0
+    image_size: str | int | None = None
     api: Literal["completions", "chat"]
     text_prompts: bool
     extra_body: dict[str, Any]
@@ -72,6 +78,11 @@ class Workload(Section, frozen=True, kw_only=True):
         return self.slots if self.slots and self.steady_state is True else 0
 
     @property
+    def needs_text(self) -> bool:
+        """And not token ids. A reply comes as text, and so goes back as text."""
+        return self.api == "chat" or self.text_prompts or bool(self.prompts) or self.turns > 1
+
+    @property
     def may_stop_early(self) -> bool:
         return self.extra_body.get("ignore_eos") is False
 
@@ -79,6 +90,19 @@ class Workload(Section, frozen=True, kw_only=True):
     def sent_requests(self) -> int:
         """In each round, with about one wave of filler."""
         return (self.requests or 0) + 2 * self.wave_requests
+
+    @property
+    def last_input_len(self) -> int | None:
+        """Of a synthetic conversation's last turn, with its history."""
+        if not self.input_len:
+            return None
+        return self.input_len + (self.turns - 1) * ((self.output_len or 0) + (self.later_input_len or 0))
+
+    @property
+    def image_sides(self) -> tuple[int, int]:
+        """Width and height, in pixels."""
+        width, _, height = str(self.image_size).partition("x")
+        return int(width), int(height)
 
     @property
     def limits_ms(self) -> dict[str, float]:

@@ -123,6 +123,8 @@ class Measurement(Struct, frozen=True, kw_only=True):
     discarded_rounds: int | None = None
     preemptions: int | None = None
     cached_tokens: int | None = None
+    offloaded_tokens: int | None = None  # of those, from outside the GPU
+    image_tokens: int | None = None
     figures: dict[str, float] = {}  # this launch's own, for comparisons
     mean_queue_ms: float | None = None
     kernel_shares: dict[str, float] = {}

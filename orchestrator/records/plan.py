@@ -63,11 +63,17 @@ class Item(Struct, frozen=True, kw_only=True, gc=False):
     blocks: tuple[str, ...] = ()  # equal ids stand for equal stretches of prompt
     block_tokens: int | UnsetType = UNSET  # unset is Mooncake's size, and no part of a file's digest
     due_s: float | None = None
+    images: tuple[bytes, ...] | UnsetType = UNSET  # the user's own files, for its last message
+    later_turns: "tuple[Item, ...] | UnsetType" = UNSET  # what each adds to the conversation
 
     @property
     def input_size(self) -> int:
         """Tokens, or for the user's text, bytes."""
         return self.input_len or sum(len(text.encode()) for _, text in self.messages)
+
+    @property
+    def turns(self) -> "tuple[Item, ...]":
+        return self, *(self.later_turns or ())
 
 
 class Load(Struct, frozen=True, kw_only=True):
@@ -78,6 +84,10 @@ class Load(Struct, frozen=True, kw_only=True):
     file_digest: str | None = None
     least_tokens: int  # bounds on the longest request, input and output together
     most_tokens: int
+
+    @property
+    def has_images(self) -> bool:
+        return bool(self.workload.images) or any(turn.images for item in self.items for turn in item.turns)
 
     def at_concurrency(self, slots: int) -> "Load":
         """One trial of a `concurrency: search`."""
@@ -100,7 +110,7 @@ class Load(Struct, frozen=True, kw_only=True):
             return 0
         if self.workload.may_stop_early:
             return self.workload.wave_requests * FILLER_WAVES_FOR_UNKNOWN_LENGTHS
-        lengths = [item.output_len for item in self.items]
+        lengths = [sum(turn.output_len for turn in item.turns) for item in self.items]
         if lengths:
             longest_over_mean = max(lengths) * len(lengths) / sum(lengths)
         else:
@@ -151,6 +161,11 @@ class Launch(Struct, frozen=True):
     forks: bool = False  # from a process that has imported the engine
     # Launches that are up together and take their rounds in turn. It then has the cells of them all.
     sides: tuple["Launch", ...] = ()
+
+    @property
+    def has_conversations(self) -> bool:
+        """The engine must then tell each reply's cache hits."""
+        return any(cell.workload.turns > 1 for cell in self.cells)
 
     @property
     def groups(self) -> list[int]:

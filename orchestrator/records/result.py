@@ -108,6 +108,11 @@ class CellResult(KvFit, frozen=True, kw_only=True):
     output_range_ratio: Annotated[float | None, Param("Spread of output lengths", "share")] = None
     prefix_ratio: Annotated[float | None, Param("Shared prefix", "share")] = None
     prefixes: Annotated[int | None, Param("Distinct prefixes")] = None
+    turns: Annotated[int, Param("Turns of each conversation")] = 1
+    later_input_len: Annotated[int | None, Param("New input in each later turn", "tokens")] = None
+    think_time_s: Annotated[float, Param("Pause before each later turn", "s")] = 0.0
+    images: Annotated[int, Param("Synthetic images in each request")] = 0
+    image_size: Annotated[str | None, Param("Their width and height", "pixels")] = None
     api: Annotated[str | None, Param("API")] = None
     text_prompts: Annotated[bool | None, Param("Prompts are text, not token ids")] = None
     # MLflow cuts a long param short, which leaves only text.
@@ -277,6 +282,13 @@ class CellResult(KvFit, frozen=True, kw_only=True):
         Text("The engine's command line", meaning="For a cell that is one of several alternatives."),
     ] = None
     mean_input_tokens: Annotated[float | None, Number("Mean input, as the server counts it", "tokens")] = None
+    image_tokens: Annotated[
+        int | None, Number("Input that synthetic images take", "tokens", heading="image\ntokens")
+    ] = None
+    by_turn: Annotated[
+        dict[str, list[float]],
+        Json("Figures by turn", meaning="The mean input, TTFT, TPOT and E2EL, and the hit ratios."),
+    ] = {}
     mean_output_tokens: Annotated[float | None, Number("Mean output, as the server counts it", "tokens")] = (
         None
     )
@@ -361,7 +373,27 @@ class CellResult(KvFit, frozen=True, kw_only=True):
     waiting_mean: Annotated[float | None, Number("Mean requests waiting")] = None
     preemptions: Annotated[int | None, Number("Preemptions", heading="preemptions")] = None
     prefix_cache_hit_tokens: Annotated[int | None, Number("Prefix cache hits", "tokens")] = None
-    prefix_cache_hit_ratio: Annotated[float | None, Number("Prefix cache hits", "share")] = None
+    prefix_cache_hit_ratio: Annotated[
+        float | None, Number("Prefix cache hits", "share", heading="cache hits\n%")
+    ] = None
+    prefix_cache_hit_ratio_expected: Annotated[
+        float | None,
+        Number(
+            "Hits expected",
+            "share",
+            meaning="If the cache kept every conversation's history.",
+            heading="expected\n%",
+        ),
+    ] = None
+    offloaded_cache_hit_ratio: Annotated[
+        float | None,
+        Number(
+            "Hits in an offloaded cache",
+            "share",
+            meaning="The part of the hits that came from outside the GPU.",
+            heading="offloaded\n%",
+        ),
+    ] = None
 
     gpu_utilization_mean: Annotated[float | None, Number("Mean GPU utilization", "share")] = None
     gpu_throttled_mean: Annotated[float | None, Number("GPUs slowed by power or heat", "share")] = None

@@ -6,7 +6,7 @@ from orchestrator.analysis.identity import position_on
 from orchestrator.records.field import Field
 from orchestrator.records.result import OUTPUT_THROUGHPUT, CellResult, fields_of, fields_with_a_value
 
-FOLLOW_THE_LOAD = fields_of(CellResult.requests, CellResult.steady_state)
+FOLLOW_THE_LOAD = fields_of(CellResult.requests, CellResult.steady_state, CellResult.later_input_len)
 LEADING_FIGURES = fields_of(
     CellResult.output_throughput,
     CellResult.output_throughput_per_gpu,

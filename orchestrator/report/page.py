@@ -10,7 +10,7 @@ import msgspec
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup, escape
 
-from orchestrator.report import change_charts, kv_charts, pareto_chart, rate_charts, speed_charts
+from orchestrator.report import change_charts, kv_charts, pareto_chart, rate_charts, speed_charts, turn_charts
 from orchestrator.report.chart import THEME, Chart
 from orchestrator.report.contents import Contents
 from orchestrator.report.page_tables import cell_table, verdict_table
@@ -28,6 +28,7 @@ CHARTS = (
     rate_charts.observed_rate,
     kv_charts.speedup_map,
     speed_charts.speed,
+    turn_charts.by_turn,
     speed_charts.against_latency,
     kv_charts.speed_against_quality,
     kv_charts.cache_over_time,

@@ -21,6 +21,7 @@ _FURTHER_FIGURES = fields_of(
     CellResult.mean_tpot_ms,
     CellResult.mean_e2el_ms,
     CellResult.joules_per_output_token,
+    CellResult.image_tokens,
     CellResult.kv_capacity_tokens,
     CellResult.compression_rate_observed,
     CellResult.retrieval_accuracy,

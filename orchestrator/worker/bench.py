@@ -15,7 +15,7 @@ from orchestrator.load.words import WORDS
 from orchestrator.records.config import Config
 from orchestrator.records.failure import Cause, Failure
 from orchestrator.records.plan import Cell
-from orchestrator.worker.dialect import Dialect, DialectFinder, needs_text, with_advice_on_token_ids
+from orchestrator.worker.dialect import Dialect, DialectFinder, with_advice_on_token_ids
 from orchestrator.worker.sampler import Sampler
 
 PROBE_WORDS = 32
@@ -83,7 +83,17 @@ class Bench:
             and prompter.units(int(workload.input_len * (1 - workload.input_range_ratio))) < 1
         ):
             raise ProbeError("the chat template alone fills the prompt; raise input_len")
+        if cell.load.has_images:
+            image_tokens = self._image_tokens(cell, prompter, deadline_s)
+            return replace(prompter, image_tokens=image_tokens if workload.images else 0)
         return prompter
+
+    def _image_tokens(self, cell: Cell, prompter: Prompter, deadline_s: float) -> int:
+        bare = self._prompt_tokens(prompter.word_probe([]), deadline_s)
+        tokens = self._prompt_tokens(prompter.image_probe(cell.load.items), deadline_s) - bare
+        if tokens < 1:
+            raise ProbeError("the server counts no tokens for an image, so it may not have looked at it")
+        return tokens
 
     def text_prompter(self, cell: Cell, deadline_s: float) -> Prompter:
         workload = cell.workload
@@ -142,4 +152,4 @@ class Bench:
 
 def _kind_of_request(cell: Cell) -> bytes:
     workload = cell.workload
-    return msgspec.json.encode([workload.api, workload.extra_body, needs_text(workload)])
+    return msgspec.json.encode([workload.api, workload.extra_body, workload.needs_text])

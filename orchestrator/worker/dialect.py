@@ -8,7 +8,6 @@ from msgspec import Struct
 
 from orchestrator.load.prompts import Prompter
 from orchestrator.load.reply import Reply, Request
-from orchestrator.records.config import Workload
 from orchestrator.records.failure import Cause, Failure
 
 _REFUSALS = (200, 400, 422, 500)  # TGI refuses with an error inside a stream, and LiteLLM with a 500
@@ -29,17 +28,13 @@ class Dialect(Struct, frozen=True):
     refused_fields: frozenset[str] = frozenset()
 
 
-def needs_text(workload: Workload) -> bool:
-    return workload.api == "chat" or workload.text_prompts or bool(workload.prompts)
-
-
 @dataclass(frozen=True)
 class DialectFinder:
     reply_to: Callable[[Request], Reply]
 
     def prompt_format(self, prompter: Prompter) -> Dialect | Failure:
         """Ids that are refused or miscounted, as when a BOS token is added, give way to text."""
-        if prompter.vocab_size and not needs_text(prompter.workload):
+        if prompter.vocab_size and not prompter.workload.needs_text:
             reply = self.reply_to(prompter.id_probe())
             failure = reply.problem()
             if failure and not (_is_refusal(failure) or failure.cause == Cause.SETUP):

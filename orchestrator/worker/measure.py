@@ -135,7 +135,7 @@ class CellRun:
 
     def _search_rate(self, all_at_once: list[Item]) -> Generator[Activity, None, float]:
         sent = yield from self._round(all_at_once, "finding the capacity")
-        capacity = throughputs(sent.requests).request_throughput
+        capacity = throughputs(sent.requests).request_throughput / self._workload.turns
         while rate := rate_search.next_rate(capacity, self._trials):
             if not (yield from self._try(rate, self._items(rate), f"trying {rate:.3g} requests/s")):
                 return rate
@@ -226,7 +226,9 @@ class CellRun:
         workload = self._workload
         if not (workload.wave_requests and workload.may_stop_early):
             return None
-        if all(len(sent.requests) < self._load.prepared_requests for sent in counted):
+        if all(
+            pc.max(sent.requests["request"]).as_py() + 1 < self._load.prepared_requests for sent in counted
+        ):
             return None
         reason = "some replies were so much longer than the rest that the load fell before they ended"
         return Failure(
@@ -246,6 +248,7 @@ class CellRun:
             queued = None  # the engine's counter includes the opening burst, which TTFT leaves out
         queue_s = _increase(counted, lambda read: read.queue_s_total) or 0
         preemptions = _increase(counted, lambda read: read.preemptions_total)
+        offloaded_tokens = _increase(counted, lambda read: read.offloaded_tokens_total)
         measuring_s = sum(sent.taken_s for sent in counted) + self._search_s
         # The warm-up of a search has another shape than its rounds.
         sampled = numbers if self._cell.workload.is_search else numbers | {0}
@@ -267,6 +270,8 @@ class CellRun:
             mean_queue_ms=1e3 * queue_s / queued if queued else None,
             preemptions=None if preemptions is None else int(preemptions),
             cached_tokens=cached_tokens,
+            offloaded_tokens=None if offloaded_tokens is None else int(offloaded_tokens),
+            image_tokens=self._prompter.image_tokens or None,
             gpu_idle_s=longest_idle_s(
                 all_samples, open_loop=bool(self._workload.rate or self._workload.trace)
             ),
@@ -316,6 +321,9 @@ def _increase(rounds: list[_Round], counter: Callable[[EngineSample], float | No
 
 def _cached_tokens(rounds: list[_Round]) -> int | None:
     """By the engine's counter or by its replies, whichever shows more."""
-    in_replies = pc.sum(pa.concat_tables(sent.requests for sent in rounds)["cached_tokens"]).as_py()
+    requests = pa.concat_tables(sent.requests for sent in rounds)
+    in_replies = pc.sum(requests["cached_tokens"]).as_py()
+    if in_replies and pc.max(requests["turn"]).as_py() > 1:  # some counters add a waiting turn's hit again
+        return int(in_replies)
     counts = [in_replies, _increase(rounds, lambda read: read.cached_tokens_total)]
     return max((int(count) for count in counts if count is not None), default=None)

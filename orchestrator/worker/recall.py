@@ -21,7 +21,7 @@ class Examiner:
     def __init__(self, bench: Bench, cell: Cell, context_tokens: int) -> None:
         self._bench, self._engine = bench, engine_for(cell.setup.backend.kind)
         if self._engine.installable:  # in a chat, a model may talk or think before it answers
-            workload = replace(cell.workload, api="completions")
+            workload = replace(cell.workload, api="completions", images=0)
             cell = replace(cell, load=replace(cell.load, workload=workload))
         self._is_chat = cell.workload.api == "chat"
         self._asks_for_logprobs = not self._is_chat

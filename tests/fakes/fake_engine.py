@@ -1,7 +1,9 @@
 """An OpenAI-compatible server with known timing, vLLM's metrics and caches, and faults on demand."""
 
 import argparse
+import base64
 import gzip
+import io
 import json
 import os
 import re
@@ -25,6 +27,8 @@ SWITCHES = (
     "enforce-eager",
     "enable-kvcompress",
     "trust-remote-code",
+    "enable-prompt-tokens-details",
+    "blind",
 )
 # The KV-Compress fork forbids every field that it does not declare. These are its that we may use.
 FORK_FIELDS = {
@@ -130,7 +134,7 @@ class Engine(ThreadingHTTPServer):
             self.socket = context.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
         self.lock = threading.Lock()
         self.cached_tokens = self.free_at_s = self.queue_s = 0
-        self.blocks, self.bodies = set(), []
+        self.blocks, self.bodies = {}, []  # the blocks in the order of their last use
         compression_rate = 2 if self.args.kv_cache_dtype == "fp8_e4m3" else 1
         self.cache = KvCache(self.args.kv_cache_memory_bytes // BYTES_PER_TOKEN * compression_rate)
 
@@ -144,15 +148,19 @@ class Engine(ThreadingHTTPServer):
                 print(json.dumps(content), file=file)
 
     def look_up_prefixes(self, prompt):
-        prefix = None
+        """Returns the tokens that it found."""
+        prefixes, prefix = [], None
+        for end in range(BLOCK_TOKENS, len(prompt) + 1, BLOCK_TOKENS):
+            prefix = hash((prefix, *prompt[end - BLOCK_TOKENS : end]))
+            prefixes.append(prefix)
         with self.lock:
-            for end in range(BLOCK_TOKENS, len(prompt) + 1, BLOCK_TOKENS):
-                prefix = hash((prefix, *prompt[end - BLOCK_TOKENS : end]))
-                self.cached_tokens += BLOCK_TOKENS * (
-                    prefix in self.blocks or len(prompt) == self.args.cached_at
-                )
-                if not self.args.enable_kvcompress:  # the fork has no prefix cache
-                    self.blocks.add(prefix)
+            hits = sum(prefix in self.blocks or len(prompt) == self.args.cached_at for prefix in prefixes)
+            self.cached_tokens += BLOCK_TOKENS * hits
+            for prefix in [] if self.args.enable_kvcompress else reversed(prefixes):  # the fork keeps none
+                self.blocks[prefix] = self.blocks.pop(prefix, None)
+            while len(self.blocks) * BLOCK_TOKENS > self.cache.capacity:
+                del self.blocks[next(iter(self.blocks))]
+        return BLOCK_TOKENS * hits
 
     def metrics(self):
         labels = f'cache_dtype="{self.args.kv_cache_dtype}",kv_cache_size_tokens="{self.cache.capacity}"'
@@ -220,7 +228,7 @@ class Handler(BaseHTTPRequestHandler):
             return None
         if args.text_only and isinstance(body.get("prompt"), list):
             return self.answer(400, {"error": {"message": "prompt must be a string"}})
-        prompt = " ".join(m["content"] for m in body["messages"]) if chat else body["prompt"]
+        prompt = " ".join(map(self.words_of, body["messages"])) if chat else body["prompt"]
         prompt = ["<s>"] * TEMPLATE_TOKENS * chat + prompt.split() if isinstance(prompt, str) else prompt
         if len(prompt) + body["max_tokens"] > min(args.max_model_len, self.server.cache.capacity):
             return self.answer(400, {"error": {"message": "the prompt is too long"}})
@@ -253,7 +261,7 @@ class Handler(BaseHTTPRequestHandler):
             threading.Timer(2, os._exit, [1]).start()
         if self.server.dead:
             return self.answer(500, {"error": {"message": "EngineDeadError"}})
-        self.server.look_up_prefixes(prompt)
+        hit_tokens = self.server.look_up_prefixes(prompt)
         self.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
         sequence = Sequence(min(len(prompt), body.get("max_cache_tokens", len(prompt))))
         if self.server.cache.admit(sequence):
@@ -265,10 +273,24 @@ class Handler(BaseHTTPRequestHandler):
         usage = {"prompt_tokens": len(prompt), "completion_tokens": tokens}
         if "question_unknown" in body:
             usage["kv_cache_bytes"] = len(prompt) * BYTES_PER_TOKEN // body.get("rate", 1)
-        if args.cached_in_usage:
-            usage["prompt_tokens_details"] = {"cached_tokens": args.cached_in_usage}
+        if args.cached_in_usage or args.enable_prompt_tokens_details:
+            usage["prompt_tokens_details"] = {"cached_tokens": args.cached_in_usage or hit_tokens}
         self.event(choices=[], usage=usage)
         return self.wfile.write(b"e\r\ndata: [DONE]\n\n\r\n0\r\n\r\n")
+
+    def words_of(self, message):
+        """An image takes a token for every 32 x 32 pixels."""
+        if isinstance(message["content"], str):
+            return message["content"]
+        text, *images = message["content"]
+        from PIL import Image
+
+        words = [text["text"]]
+        for image in [] if self.server.args.blind else images:
+            content = base64.b64decode(image["image_url"]["url"].partition(",")[2])
+            width, height = Image.open(io.BytesIO(content)).size
+            words += [f"image{hash(content)}"] * (width * height // 1024)
+        return " ".join(words)
 
     def generate(self, body, prompt, word, sequence, received_s):
         args, chat = self.server.args, "chat" in self.path
