@@ -2,8 +2,8 @@
 
 import pytest
 
-from orchestrator.config import shape
 from orchestrator.config.catalog import Catalog
+from orchestrator.config.shape_weights import weight_bytes
 from orchestrator.records.plan import Hardware
 from orchestrator.workflows.planning import plan_for
 from orchestrator.workflows.versions import newest_versions
@@ -37,7 +37,7 @@ def test_it_is_small_and_says_where_another_version_stands_in(name, capsys):
     own_versions = {launch.setup.backend.version for launch in full.groups}
     for setup in (launch.setup for launch in small.groups):
         assert (setup.gpus, setup.dummy_weights, setup.model.name[-5:]) == (0, True, "-mini")
-        assert shape.weight_bytes(setup.model.config) < 2**30
+        assert weight_bytes(setup.model.config) < 2**30
         assert setup.backend.version in own_versions or f"{setup.backend.version} stands in for" in said
 
 

@@ -2,7 +2,7 @@ import pytest
 from figures import cells_of
 
 from orchestrator.config.catalog import Catalog
-from orchestrator.config.shape import weight_bytes
+from orchestrator.config.shape_weights import weight_bytes
 from orchestrator.plan.kv_layout import kv_layout
 
 QWEN = ("model=qwen2.5-7b", "kv_budget=8GiB", "ray.gpus=1")

@@ -7,7 +7,8 @@ import pytest
 
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.compose import compose
-from orchestrator.config.shape import context_tokens, weight_bytes
+from orchestrator.config.shape import context_tokens
+from orchestrator.config.shape_weights import weight_bytes
 from orchestrator.errors import UsageError
 from orchestrator.inputs.models import resolve_model
 from orchestrator.plan.kv_layout import kv_layout

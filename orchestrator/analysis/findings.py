@@ -15,6 +15,7 @@ from orchestrator.records.result import COMPRESSION_METHOD, INPUT_LEN, CellResul
 
 FINDINGS = (
     kv_findings.weights_too_large,
+    kv_findings.already_fp8,
     kv_findings.cache_grows,
     kv_findings.rates_collapse,
     kv_findings.not_kv_bound,

@@ -22,9 +22,20 @@ def weights_too_large(cell: Subject) -> Finding:
     )
 
 
+def already_fp8(cell: Subject) -> Finding:
+    result = cell.result
+    if not (result.kv_plain_is_fp8 and result.compression_kind == "dtype" and result.compression_rate):
+        return None
+    return (
+        f"the engine keeps this checkpoint's cache in fp8 without being asked, so {result.compression_method} "
+        f"has rate {result.compression_rate:.3g}",
+        "a checkpoint with a 16-bit cache, to compare with 16 bits",
+    )
+
+
 def cache_grows(cell: Subject) -> Finding:
     result = cell.result
-    if not result.compression_rate or result.compression_rate >= 1:
+    if not result.compression_rate or result.compression_rate >= 1 or already_fp8(cell):
         return None
     return (
         f"the cache grows from {result.kv_plain_elements_per_layer} to {result.kv_elements_per_layer} "
@@ -59,13 +70,15 @@ def not_kv_bound(cell: Subject) -> Finding:
 
     demand, capacity, batch = result.kv_plain_demand_tokens, _uncompressed_capacity(cell), result.batch
     if demand and capacity and batch and demand <= capacity:
-        longest_fitting = capacity // batch - (result.output_len or 0)
+        longer = f"inputs over {capacity // batch - (result.output_len or 0):,} tokens"
+        if (baseline or result).kv_capacity_is_nominal:  # demand does not grow in step with the length
+            longest = baseline and baseline.max_fitting_input_len
+            longer = f"inputs over {longest:,} tokens" if longest else "longer inputs"
         budget_bytes = demand * (result.kv_plain_gpu_bytes_per_token or 0)
         return (
             f"uncompressed, the {batch} running sequences take {demand:,} of {capacity:,} tokens, so "
             "compression cannot enlarge the batch",
-            f"inputs over {longest_fitting:,} tokens, or a kv_budget under {_size(budget_bytes)}, "
-            "or a larger batch",
+            f"{longer}, or a kv_budget under {_size(budget_bytes)}, or a larger batch",
         )
 
     usage = baseline.kv_usage_peak if baseline and baseline.status == "ok" else None
@@ -81,11 +94,11 @@ def not_kv_bound(cell: Subject) -> Finding:
 def _uncompressed_capacity(cell: Subject) -> int | None:
     """As the engine reported it, or else by arithmetic."""
     result, baseline = cell.result, cell.baseline
-    if baseline and baseline.kv_capacity_tokens:
-        return baseline.kv_capacity_tokens
-    if result.kv_capacity_tokens and result.compression_rate:
+    if baseline and baseline.real_capacity_tokens:
+        return baseline.real_capacity_tokens
+    if result.real_capacity_tokens and result.compression_rate:
         gain = result.compression_rate if grows_capacity(result) else 1
-        return round(result.kv_capacity_tokens / gain)
+        return round(result.real_capacity_tokens / gain)
     return result.kv_plain_capacity_planned_tokens
 
 
@@ -99,8 +112,10 @@ def kv_bound(cell: Subject) -> Finding:
             f"the cache peaked at {result.kv_usage_peak:.0%}, with {result.waiting_peak or 0:.0f} waiting"
         )
     figures.append(f"{result.preemptions or 0} preemptions")
-    if result.kv_demand_tokens and result.kv_capacity_tokens:
-        figures.append(f"the batch needs {result.kv_demand_tokens:,} of {result.kv_capacity_tokens:,} tokens")
+    if result.kv_demand_tokens and result.real_capacity_tokens:
+        figures.append(
+            f"the batch needs {result.kv_demand_tokens:,} of {result.real_capacity_tokens:,} tokens"
+        )
     return "; ".join(figures), "more compression or a larger kv_budget: here the cache limits the batch"
 
 
@@ -113,7 +128,7 @@ def _is_full(result: CellResult) -> bool:
     if not result.waiting_peak:
         return False
     usage = result.kv_usage_peak or 0
-    demand, capacity = result.kv_demand_tokens, result.kv_capacity_tokens
+    demand, capacity = result.kv_demand_tokens, result.real_capacity_tokens
     if demand and capacity and result.batch and demand > capacity:
         usage += demand / result.batch / capacity  # the request that waits
     return usage >= FULL
@@ -121,7 +136,8 @@ def _is_full(result: CellResult) -> bool:
 
 def compression_not_applied(cell: Subject) -> Finding:
     result = cell.result
-    expected, observed = result.compression_rate, result.compression_rate_observed
+    expected = result.compression_rate
+    observed = None if result.kv_capacity_is_nominal else result.compression_rate_observed
     advice = (
         "read engine.log for a warning, and another version or attention kernel; these figures are not "
         "the method's"

@@ -198,7 +198,7 @@ def _settings(base: Side, new: Side) -> Iterator[Suspect]:
 
 
 def _capacity(base: Side, new: Side) -> Iterator[Suspect]:
-    before, after = base.result.kv_capacity_tokens, new.result.kv_capacity_tokens
+    before, after = base.result.real_capacity_tokens, new.result.real_capacity_tokens
     if not (before and after) or after > (1 - LEAST_LOSS_OF_CAPACITY) * before:
         return
     token_bytes = (base.result.kv_plain_gpu_bytes_per_token or 0) / (base.result.compression_rate or 1)

@@ -170,6 +170,8 @@ def _with_timings(result: CellResult, launches: Sequence[Measurement], requests:
     figures: dict[str, Any] = timings(requests)
     # A figure that one launch could not prove is not compared on the strength of the others.
     unproven = {field.name for field in _NEED_A_TRUE_STREAM if field.name not in figures}
+    if result.kv_capacity_is_nominal:
+        unproven.add("kv_capacity_tokens")
     per_launch = {
         metric: values for metric, values in _per_launch(launches).items() if metric not in unproven
     }

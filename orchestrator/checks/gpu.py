@@ -2,6 +2,7 @@
 
 from orchestrator.checks.records import Check
 from orchestrator.config import shape
+from orchestrator.config.shape_weights import weight_bytes
 from orchestrator.engines import engine_for
 from orchestrator.engines.builds import (
     BLACKWELL,
@@ -58,7 +59,7 @@ def _older_release(setup: Setup, cuda_major: int) -> str | None:
 def fit_check(launch: Launch, card: Card, checkpoint_bytes: int | None) -> Check | None:
     """Where it is in doubt it lets the launch try, so each size is the least that is likely."""
     setup, engine = launch.setup, engine_for(launch.setup.backend.kind)
-    by_shape = shape.weight_bytes(setup.model.config)
+    by_shape = weight_bytes(setup.model.config)
     args = setup.backend.args
     if not (card.memory_bytes and by_shape) or args.keys() & {
         *engine.weight_saving_args,

@@ -77,9 +77,15 @@ def _remarks(plan: Plan, results: list[CellResult]) -> Iterator[str]:
             "or the server is not ours."
         )
     if any(result.kv_bytes_per_token and not result.batch for result in results):
-        yield "No fit is given for recurrent layers, windows outside vLLM, shared prefixes or a prompt file."
+        yield "No fit is given for shared prefixes, a prompt file, or a recurrent state of unknown size."
     if any(result.kv_capacity_planned_tokens is None for result in with_a_fit):
-        yield "For capacities, set kv_budget=8GiB or assume_gpu=h100."
+        if plan.config.kv_budget or plan.config.assume_gpu or plan.hardware.gpu_memory_bytes:
+            yield (
+                "A capacity of - is unknown: the weights cannot be counted, or the backend's args size the "
+                "cache, offload, quantize or make replicas."
+            )
+        else:
+            yield "For capacities, set kv_budget=8GiB or assume_gpu=h100."
     if plan.config.assume_gpu and not (plan.config.kv_budget or plan.hardware.gpu_memory_bytes):
         yield f"Capacities are estimates for assume_gpu={as_text(plan.config.assume_gpu)}."
     if any(result.rate or result.trace for result in with_a_fit):

@@ -41,7 +41,9 @@ class Dtype(Method, frozen=True, kw_only=True):
                 layers.key_size * self.key_bits / 8,
                 layers.value_size * self.value_bits / 8,
             )
-            head_bytes = math.ceil(key_bytes) + math.ceil(value_bytes) + self.scale_bytes
+            head_bytes = (
+                math.ceil(key_bytes) + math.ceil(value_bytes) + self.scale_bytes + layers.fp8_extra_bytes
+            )
             here = min(spared, layers.count)
             groups += [
                 replace(layers, count=layers.count - here, head_bytes=head_bytes),

@@ -6,6 +6,8 @@ from typing import ClassVar, Self
 from msgspec.structs import replace
 
 from orchestrator.config import shape
+from orchestrator.config.shape_quantization import declared_quantization
+from orchestrator.config.shape_weights import weight_bytes
 from orchestrator.records.config import BackendConfig
 from orchestrator.records.layout import Layout
 from orchestrator.records.method import Method
@@ -45,11 +47,12 @@ class Mla(Method, frozen=True, kw_only=True):
     def why_not(
         self, model: Model, layout: Layout | None, backend: BackendConfig, on_gpu: bool
     ) -> str | None:
-        plain = layout and layout.is_uniform and not layout.is_mla and shape.weight_bytes(model.config)
+        plain = layout and layout.is_uniform and not layout.is_mla and weight_bytes(model.config)
         if (
             not (layout and plain)
             or shape.expert_count(model.config)
-            or "quantization_config" in model.config
+            or "block_configs" in model.config
+            or declared_quantization(model.config)
         ):
             return "only a dense, unquantized model with full MHA or GQA attention has an MLA twin"
         if backend.kind == "sglang":
@@ -77,7 +80,7 @@ class Mla(Method, frozen=True, kw_only=True):
             "first_k_dense_replace": source["num_hidden_layers"],
             **_UNUSED_EXPERTS,
         }
-        return replace(model, path=f"twin/{model.name}", config=config)
+        return replace(model, path=f"twin/{model.name}", config=config, checkpoint_bytes=None)
 
 
 METHOD = Mla

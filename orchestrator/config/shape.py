@@ -2,20 +2,8 @@
 
 from typing import Any
 
-from orchestrator.records.model import Shape
-
-# With any other value, the layers differ in ways that the count of weights does not follow.
-_EVEN_LAYERS: dict[str, tuple[object, ...]] = {
-    "hybrid_override_pattern": (None,),
-    "layers_block_type": (None,),
-    "block_configs": (None,),
-    "mlp_only_layers": (None, []),
-    "interleave_moe_layer_step": (None, 1),
-    "decoder_sparse_step": (None, 1),
-    "expert_layer_period": (None, 1),
-    "moe_layer_freq": (None, 1),
-}
-_SIZES_BY_LAYER = ("intermediate_size", "moe_intermediate_size", "num_experts")  # where they are lists
+from orchestrator.config.shape_defaults import with_defaults
+from orchestrator.records.model import MODELOPT_CONFIG, Shape
 
 
 def with_changes(config: Shape, changes: Shape) -> Shape:
@@ -23,15 +11,18 @@ def with_changes(config: Shape, changes: Shape) -> Shape:
     changed = config | changes
     for part in ("text_config", "vision_config"):
         if isinstance(config.get(part), dict) and isinstance(changes.get(part), dict):
-            changed[part] = config[part] | changes[part]
+            changed[part] = with_changes(config[part], changes[part])
     if changes.get("quantization_config", {}) is None:
         del changed["quantization_config"]
+        changed.pop(MODELOPT_CONFIG, None)
+        if isinstance(changed.get("text_config"), dict):
+            changed["text_config"] = with_changes(changed["text_config"], {"quantization_config": None})
     return changed
 
 
 def text_shape(config: Shape) -> Shape:
     """Multimodal configs nest the language model's."""
-    return {**config, **(config.get("text_config") or config.get("llm_config") or {})}
+    return with_defaults(config | (config.get("text_config") or config.get("llm_config") or {}))
 
 
 def vocab_size(config: Shape) -> int | None:
@@ -48,38 +39,6 @@ def context_tokens(config: Shape) -> int | None:
     return limit
 
 
-def weight_bytes(config: Shape) -> float | None:
-    """Of a Llama-like or DeepSeek-like language model, to about a percent."""
-    shape = text_shape(config)
-    if any(shape.get(key) not in usual for key, usual in _EVEN_LAYERS.items()):
-        return None
-    if any(isinstance(shape.get(key), list) for key in _SIZES_BY_LAYER):
-        return None
-    quantization = shape.get("quantization_config") or {}
-    bits = (
-        8 if quantization.get("quant_method") == "fp8" else quantization.get("bits") if quantization else 16
-    )
-    try:
-        hidden, layers, heads = shape["hidden_size"], shape["num_hidden_layers"], shape["num_attention_heads"]
-        rank = shape.get("kv_lora_rank")
-        if rank:
-            rope, nope, value = shape["qk_rope_head_dim"], shape["qk_nope_head_dim"], shape["v_head_dim"]
-            query_rank = shape.get("q_lora_rank") or 0
-            attention = hidden * query_rank + (query_rank or hidden) * heads * (nope + rope)
-            attention += hidden * (rank + rope) + rank * heads * (nope + value) + heads * value * hidden
-        else:
-            head_size = shape.get("head_dim") or hidden // heads
-            attention = 2 * hidden * head_size * (heads + (shape.get("num_key_value_heads") or heads))
-        experts = expert_count(config) + (shape.get("n_shared_experts") or 0)
-        dense_layers = min(layers, shape.get("first_k_dense_replace", 0)) if experts else layers
-        expert_size = shape.get("moe_intermediate_size") or shape["intermediate_size"]
-        widths = dense_layers * shape["intermediate_size"] + (layers - dense_layers) * experts * expert_size
-        embeddings = shape["vocab_size"] * hidden * (1 if shape.get("tie_word_embeddings") else 2)
-        return float((layers * attention + 3 * hidden * widths) * bits / 8 + embeddings * 2)
-    except (KeyError, TypeError):
-        return None
-
-
 def is_float32(engine_args: dict[str, Any]) -> bool:
     """Both engines serve a float32 checkpoint at 16 bits unless told otherwise."""
     return engine_args.get("dtype") in ("float32", "float")
@@ -87,6 +46,5 @@ def is_float32(engine_args: dict[str, Any]) -> bool:
 
 def expert_count(config: Shape) -> int:
     shape = text_shape(config)
-    return int(
-        shape.get("n_routed_experts") or shape.get("num_experts") or shape.get("num_local_experts") or 0
-    )
+    count = shape.get("n_routed_experts") or shape.get("num_experts") or shape.get("num_local_experts") or 0
+    return int(max(count) if isinstance(count, list) else count)

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from orchestrator.engines.builds import Build
+from orchestrator.engines.cache_rules import CacheRules
 from orchestrator.errors import UsageError
 from orchestrator.records.config import BackendConfig
 from orchestrator.records.layout import Layout
@@ -55,7 +56,7 @@ class EngineFacts(Struct, frozen=True, kw_only=True):
 class Engine:
     installable = False  # we write its command line
     builds_environment = True  # and, given a version, install it
-    frees_windows = False  # a sliding window shrinks a sequence's share of one common cache
+    cache_rules = CacheRules()
     fields: tuple[str, ...] = ()  # the backend's keys that apply, beside kind and version
     metric_names: tuple[str, ...] = ()
     kv_size_args: tuple[str, ...] = ()
@@ -105,7 +106,7 @@ class Engine:
 
     def bytes_per_token(self, model: Model, layout: Layout, tensor_parallel: int) -> float:
         """What a token of capacity costs on each GPU."""
-        return layout.sequence_bytes(1, tensor_parallel)
+        return layout.capacity_token_bytes(tensor_parallel)
 
     def tensor_parallel(self, backend: BackendConfig) -> int | None:
         return backend.tensor_parallel

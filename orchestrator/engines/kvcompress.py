@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from orchestrator.config import shape
 from orchestrator.engines.base import EngineFacts, GetJson, Series, Site
+from orchestrator.engines.cache_rules import CacheRules
 from orchestrator.engines.vllm import Vllm
 from orchestrator.records.config import BackendConfig
 from orchestrator.records.layout import Layout
@@ -31,7 +32,7 @@ class KvCompress(Vllm):
     )
     builds_environment = False
     negates_flags = False
-    frees_windows = False
+    cache_rules = CacheRules()
 
     def why_unsupported(self, setup: Setup) -> str | None:
         if setup.tensor_parallel > 1:

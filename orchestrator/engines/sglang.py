@@ -11,6 +11,7 @@ from orchestrator.config import shape
 from orchestrator.engines.base import EngineFacts, EngineSample, GetJson, Series, Site
 from orchestrator.engines.builds import Build, release_of
 from orchestrator.engines.installable import InstallableEngine, dtype_name, mean, plugin_files, total
+from orchestrator.engines.sglang_cache import SglangCache
 from orchestrator.records.config import BackendConfig
 from orchestrator.records.plan import Launch, Setup
 
@@ -57,6 +58,7 @@ class Sglang(InstallableEngine):
     kv_size_args = ("max_total_tokens",)
     max_sequences_args = ("max_running_requests",)
     memory_share_arg = "mem_fraction_static"
+    cache_rules = SglangCache()
     negates_flags = False
     module = "sglang"
     compiled_sources = ("sgl-kernel", "python/sglang/kernels/aot", "rust")
@@ -107,7 +109,7 @@ class Sglang(InstallableEngine):
 
     def why_unsupported(self, setup: Setup) -> str | None:
         if setup.kv_budget_bytes and not (
-            setup.kv_capacity_tokens is not None and setup.layout and setup.layout.is_uniform
+            setup.kv_capacity_tokens is not None and setup.layout and not setup.layout.has_state
         ):
             return "SGLang takes kv_budget in tokens, and this model's have no one size; set kv_budget=null"
         return None

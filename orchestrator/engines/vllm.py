@@ -8,7 +8,9 @@ from typing import Any, ClassVar
 
 from orchestrator.engines.base import EngineFacts, EngineSample, GetJson, Series, Site
 from orchestrator.engines.builds import HOPPER, Build, release_of
+from orchestrator.engines.cache_rules import CacheRules
 from orchestrator.engines.installable import InstallableEngine, dtype_name, mean, plugin_files, total
+from orchestrator.engines.vllm_cache import VllmCache
 from orchestrator.records.config import BackendConfig
 from orchestrator.records.failure import LaunchError
 from orchestrator.records.plan import Hardware, Launch, Setup
@@ -52,7 +54,7 @@ class Vllm(InstallableEngine):
     kv_size_args = ("kv_cache_memory_bytes", "num_gpu_blocks_override")
     max_sequences_args = ("max_num_seqs",)
     memory_share_arg = "gpu_memory_utilization"
-    frees_windows = True
+    cache_rules: CacheRules = VllmCache()
     budget_overrides_share = needs_room_for_context = True
     module = "vllm"
     compiled_sources = ("csrc", "cmake", "CMakeLists.txt", "rust")
@@ -160,7 +162,7 @@ class Vllm(InstallableEngine):
         release = release_of(site.packages.get("vllm", ""))
         if not (setup.kv_budget_bytes and release and release < (0, 11)):
             return {"kv_cache_memory_bytes": setup.kv_budget_bytes}
-        if not (setup.layout and setup.layout.is_uniform and setup.kv_capacity_tokens):
+        if not (setup.layout and setup.layout.is_linear and setup.kv_capacity_tokens):
             raise LaunchError(
                 "before 0.11, vLLM takes kv_budget in blocks, and this model's have no one size"
             )

@@ -1,24 +1,22 @@
 """Resolves a model's name, hub id or folder to its shape."""
 
-import json
-import os
 import re
-from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from orchestrator.config.catalog import Catalog
 from orchestrator.config.check import checked
-from orchestrator.config.shape import vocab_size, with_changes
+from orchestrator.config.shape import text_shape, vocab_size, with_changes
 from orchestrator.config.shape_check import checked_shape
+from orchestrator.config.shape_weights import weight_bytes
 from orchestrator.errors import UsageError, unknown
+from orchestrator.inputs.checkpoints import Checkpoint, folder_bytes, read_folder, read_hub
 from orchestrator.records.config import Config, ModelConfig
-from orchestrator.records.model import TRANSMLA_IMPORT, Model
-from orchestrator.text import one_line
+from orchestrator.records.model import TRANSMLA_IMPORT, Model, Shape
 
 HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
+_WHOLE_CONFIG = ("vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads")
 SAME_NAME = 0.85
 WITHOUT_SHAPE: dict[str, Any] = {"config": {}}  # under `models`
 
@@ -30,28 +28,57 @@ def resolve_model(name: str, config: Config, catalog: Catalog, needs_shape: bool
     if base:
         return _derived(name, str(base), {**shipped, **given}, config, catalog)
     entry = {**shipped, **given}
-    if "path" in given:  # another checkpoint, whose shape is its own
-        entry["config"] = given.get("config")
-    elif shipped.get("config") and isinstance(given.get("config"), dict):
-        entry["config"] = with_changes(shipped["config"], given["config"])
     is_unknown = not entry and "/" not in name and not Path(name).expanduser().is_dir()
     if not needs_shape and (is_unknown or given == WITHOUT_SHAPE):
         return Model(name, name, {}, 1)
     if is_unknown:
         raise _unknown_model(name, [*catalog.files("model"), *config.models])
     model = checked({"path": name, **entry}, ModelConfig, f"models.{name}.")
+    changes = checked_shape(given.get("config") or {}, name)
+    described = None if "path" in given else shipped.get("config")  # another checkpoint's shape is its own
     folder = Path(model.path).expanduser()
     if folder.is_dir():
-        path, shape = str(folder.absolute()), model.config or _read_shape(folder / "config.json")
+        path, checkpoint = str(folder.absolute()), _in_folder(folder, described, changes)
     elif HUB_ID.fullmatch(model.path):
-        path, shape = model.path, model.config or _hub_shape(model.path, catalog, config.cache_path)
+        path = model.path
+        checkpoint = (
+            Checkpoint(described) if described else _on_hub(path, changes, catalog, config.cache_path)
+        )
     else:
         raise UsageError(f"model '{model.path}' is neither a folder nor a hub id (owner/name)")
-    shape = _usable(name, shape)
+    shape = _usable(name, with_changes(checkpoint.config, changes))
     converted = any(str(kind).endswith("MLAForCausalLM") for kind in shape.get("architectures") or ())
     imports = (TRANSMLA_IMPORT,) if converted else ()
-    changes = checked_shape(given.get("config") or {}, name)
-    return Model(name, path, shape, model.tensor_parallel, imports, changes)
+    size_bytes = checkpoint.size_bytes if _has_same_weights(checkpoint.config, shape) else None
+    return Model(name, path, shape, model.tensor_parallel, imports, changes, checkpoint_bytes=size_bytes)
+
+
+def _in_folder(folder: Path, described: Shape | None, changes: Shape) -> Checkpoint:
+    if described:
+        return Checkpoint(described, folder_bytes(folder))
+    return Checkpoint({}) if changes and not (folder / "config.json").exists() else read_folder(folder)
+
+
+def _on_hub(hub_id: str, changes: Shape, catalog: Catalog, cache_dir: Path) -> Checkpoint:
+    for name in catalog.files("model"):
+        entry = catalog.load("model", name) or {}
+        if str(entry.get("path")).lower() == hub_id.lower() and entry.get("config"):
+            return Checkpoint(entry["config"])
+    if all(text_shape(changes).get(key) for key in _WHOLE_CONFIG):  # which needs no network
+        return Checkpoint({})
+    try:
+        return read_hub(hub_id, cache_dir)
+    except UsageError:
+        if not vocab_size(changes):
+            raise
+        return Checkpoint({})  # enough for prompts, though not for arithmetic
+
+
+def _has_same_weights(original: Shape, changed: Shape) -> bool:
+    if original == changed:
+        return True
+    counted_bytes = weight_bytes(changed)
+    return counted_bytes is not None and counted_bytes == weight_bytes(original)
 
 
 def _unknown_model(name: str, names: list[str]) -> UsageError:
@@ -82,52 +109,3 @@ def _usable(name: str, config: dict[str, Any]) -> dict[str, Any]:
     if not vocab_size(shape):
         raise UsageError(f"the config of model '{name}' has no vocab_size, which prompts need")
     return shape
-
-
-def _read_shape(path: Path) -> dict[str, Any]:
-    try:
-        shape = json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise UsageError(
-            f"{path} is not valid JSON, which has no comments or last commas ({error})"
-        ) from None
-    except OSError as error:
-        raise UsageError(f"cannot read the model's config {path}: {error}") from None
-    if not isinstance(shape, dict):
-        raise UsageError(f"{path} is not a model's config: expected a JSON object")
-    return shape
-
-
-def _hub_shape(hub_id: str, catalog: Catalog, cache_dir: Path) -> dict[str, Any]:
-    for name in catalog.files("model"):
-        entry = catalog.load("model", name) or {}
-        if str(entry.get("path")).lower() == hub_id.lower() and entry.get("config"):
-            return dict(entry["config"])
-    # A copy travels with cache_dir, to nodes that have neither the hub nor its cache.
-    copy = cache_dir / "shapes" / f"{quote(hub_id, safe='')}.json"
-    if copy.is_file():
-        return _read_shape(copy)
-    shape = _fetch_shape(hub_id)
-    with suppress(OSError):
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        partial = copy.with_suffix(f".{os.getpid()}")
-        partial.write_text(json.dumps(shape))
-        partial.replace(copy)
-    return shape
-
-
-def _fetch_shape(hub_id: str) -> dict[str, Any]:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache  # slow, and rarely needed
-
-    cached = try_to_load_from_cache(hub_id, "config.json")
-    try:
-        return _read_shape(
-            Path(cached if isinstance(cached, str) else hf_hub_download(hub_id, "config.json"))
-        )
-    except UsageError:
-        raise
-    except Exception as error:  # the hub client raises its own, its HTTP library's and the system's
-        raise UsageError(
-            f"model '{hub_id}' is not a folder, and the hub did not give its config.json; check the id, "
-            f"and set HF_TOKEN if it is gated ({one_line(error, 160)})"
-        ) from None

@@ -1,8 +1,6 @@
 """Estimates the KV cache that a model leaves on a GPU."""
 
-from orchestrator.config import shape
 from orchestrator.errors import unknown
-from orchestrator.records.model import Shape
 
 GIB = 2**30
 MEMORY_GIB = {
@@ -26,8 +24,5 @@ def gpu_memory_bytes(name: str) -> int:
     return int(MEMORY_GIB[name.lower()] * GIB)
 
 
-def free_for_cache_bytes(config: Shape, memory_bytes: int, share: float | None, gpus: int) -> int | None:
-    weights = shape.weight_bytes(config)
-    if weights is None:
-        return None
-    return max(0, int(memory_bytes * (share or ENGINE_SHARE) - weights / gpus - WORKING_BYTES))
+def free_for_cache_bytes(weights_bytes: float, memory_bytes: int, share: float | None) -> int:
+    return max(0, int(memory_bytes * (share or ENGINE_SHARE) - weights_bytes - WORKING_BYTES))

@@ -1,90 +1,75 @@
 """What a model's KV cache holds, read from its config.json. An unknown layout is None, never a guess."""
 
-import re
 from collections import Counter
 
-from orchestrator.config.shape import text_shape
-from orchestrator.records.layout import Layers, Layout
-from orchestrator.records.model import Shape
+from msgspec.structs import replace
 
-# Settings that change what a layer keeps, in ways that are not worked out here.
-_UNKNOWN = re.compile(
-    r"attention_chunk_size|index_head_dim|num_kv_shared_layers|cross_attention_layers|multi_query.*|num_kv_heads"
-    r"|block_configs|global_head_dim|num_global_key_value_heads|swa_.*|compress_ratios|is_encoder_decoder"
+from orchestrator.config.shape import text_shape
+from orchestrator.config.shape_layers import (
+    Attention,
+    Latent,
+    OtherRecurrence,
+    Recurrence,
+    UnknownShape,
+    mixers,
 )
-_RECURRENT = re.compile(r"mamba.*|ssm_.*|linear_(attn|conv|key|num).*|state_size|attn_type_list|block_types")
-_SIZES_BY_LAYER = ("num_attention_heads", "num_key_value_heads", "sliding_window")  # where they are lists
-_ATTENTION_TYPES = {"full_attention": False, "attention": False, "sliding_attention": True}  # -> windowed
-_STATE_TYPES = {"linear_attention", "mamba", "conv", "mlp", "moe"}
+from orchestrator.records.layout import Layers, Layout, States
+from orchestrator.records.model import Shape
 
 
 def kv_layout(config: Shape, element_bytes: int) -> Layout | None:
-    shape = text_shape(config)
-    if any(value and _UNKNOWN.fullmatch(key) for key, value in shape.items()):
-        return None
-    if any(isinstance(shape.get(key), list) for key in _SIZES_BY_LAYER):
-        return None
     try:
-        heads, key_size, value_size = _heads(shape, nested="text_config" in config)
-        types = _layer_types(shape)
-    except (KeyError, TypeError, ZeroDivisionError):
+        found = mixers(config)
+    except UnknownShape:
         return None
-    windowed = Counter(_ATTENTION_TYPES[kind] for kind in types if kind in _ATTENTION_TYPES)
-    if not windowed or set(types) - _ATTENTION_TYPES.keys() - _STATE_TYPES:
+    attending = [mixer for mixer in found if isinstance(mixer, Attention | Latent)]
+    if not attending:
         return None
-    size = {"heads": heads, "key_size": key_size, "value_size": value_size}
-    head_bytes = (key_size + value_size) * element_bytes
-    layers = (
-        Layers(
-            count=count,
-            **size,
-            head_bytes=head_bytes,
-            window=shape.get("sliding_window") if sliding else None,
-        )
-        for sliding, count in sorted(windowed.items())
+    is_sparse = bool(text_shape(config).get("index_head_dim"))
+    counts = Counter(_one_layer(mixer, element_bytes, is_sparse) for mixer in attending)
+    layers = [replace(layer, count=count) for layer, count in counts.items()]
+    indexers = [mixer.indexer_bytes for mixer in attending if mixer.indexer_bytes]
+    if len(set(indexers)) > 1:
+        return None
+    recurrent = [mixer for mixer in found if isinstance(mixer, Recurrence | OtherRecurrence)]
+    return Layout(
+        tuple(sorted(layers, key=lambda group: group.window or 0)),
+        has_state=bool(recurrent),
+        states=_states(recurrent[0], len(recurrent), element_bytes) if recurrent else None,
+        indexers=len(indexers),
+        indexer_bytes=max(indexers, default=0),
     )
-    return Layout(tuple(layers), has_state=windowed.total() < len(types))
 
 
-def _heads(shape: Shape, nested: bool) -> tuple[int, int, int]:
-    if shape.get("kv_lora_rank"):  # first, because converted MLA configs overwrite the head fields
-        return 1, shape["kv_lora_rank"] + shape["qk_rope_head_dim"], 0
-    query_heads = shape["num_attention_heads"]
-    # Nested configs leave out what equals their family's default, and Gemma's default is not the quotient.
-    heads = shape["num_key_value_heads"] if nested else shape.get("num_key_value_heads")
-    size = shape.get("head_dim") or shape.get("attention_head_dim") or shape.get("kv_channels")
-    if not size and str(shape.get("model_type")).startswith("gemma"):
-        raise KeyError("head_dim")
-    size = size or shape["hidden_size"] // query_heads
-    return heads or query_heads, size, shape.get("v_head_dim") or size
+def _one_layer(mixer: Attention | Latent, element_bytes: int, is_sparse: bool) -> Layers:
+    if isinstance(mixer, Attention):
+        return Layers(
+            count=1,
+            heads=mixer.heads,
+            key_size=mixer.key_size,
+            value_size=mixer.value_size,
+            head_bytes=(mixer.key_size + mixer.value_size) * element_bytes,
+            window=mixer.window,
+        )
+    size = mixer.rank + mixer.rope_size
+    # The sparse kernels leave RoPE at 16 bits, and add a float32 scale for every 128 other elements.
+    extra_bytes = mixer.rope_size + mixer.rank // 128 * 4 if is_sparse else 0
+    return Layers(
+        count=1,
+        heads=1,
+        key_size=size,
+        value_size=0,
+        head_bytes=size * element_bytes,
+        fp8_extra_bytes=extra_bytes,
+    )
 
 
-def _layer_types(shape: Shape) -> list[str]:
-    listed = shape.get("layer_types") or shape.get("layers_block_type")
-    if listed:
-        return list(listed)
-    pattern = shape.get("hybrid_override_pattern")
-    if pattern:
-        return ["attention" if symbol == "*" else "mamba" for symbol in pattern]
-    numbers = range(shape["num_hidden_layers"])
-    period = shape.get("full_attention_interval") or shape.get("attn_layer_period")
-    if period:
-        offset = shape.get("attn_layer_offset", period - 1)
-        return ["attention" if number % period == offset else "mamba" for number in numbers]
-    indices = shape.get("attn_layer_indices")
-    if indices:
-        return ["attention" if number in indices else "mamba" for number in numbers]
-    if any(map(_RECURRENT.fullmatch, shape)):
-        return []
-    if not (
-        shape.get("sliding_window") and shape.get("use_sliding_window", "max_window_layers" not in shape)
-    ):
-        return ["attention" for _ in numbers]
-    family = str(shape.get("model_type")).removesuffix("_text")
-    period = shape.get("sliding_window_pattern") or {"gemma2": 2, "gemma3": 6}.get(family)
-    if period:
-        return ["sliding_attention" if (number + 1) % period else "attention" for number in numbers]
-    return [
-        "sliding_attention" if number >= shape.get("max_window_layers", 0) else "attention"
-        for number in numbers
-    ]
+def _states(mixer: Recurrence | OtherRecurrence, count: int, element_bytes: int) -> States | None:
+    if isinstance(mixer, OtherRecurrence):
+        return None
+    return States(
+        count=count,
+        convolution_bytes=mixer.channels * (mixer.kernel_tokens - 1) * element_bytes,
+        elements=mixer.heads * mixer.value_size * mixer.key_size,
+        element_bytes=element_bytes,
+    )

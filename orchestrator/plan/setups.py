@@ -2,7 +2,11 @@
 
 import re
 
-from orchestrator.config.shape import is_float32
+from msgspec.structs import replace
+
+from orchestrator.config.shape import is_float32, with_changes
+from orchestrator.config.shape_quantization import declared_quantization
+from orchestrator.config.shape_weights import gpu_weight_bytes
 from orchestrator.engines import engine_for
 from orchestrator.errors import UsageError
 from orchestrator.plan.compression import Choice
@@ -12,10 +16,12 @@ from orchestrator.records.config import BackendConfig, Config
 from orchestrator.records.inputs import Variant
 from orchestrator.records.layout import Layout
 from orchestrator.records.method import UNCOMPRESSED
-from orchestrator.records.model import Model
+from orchestrator.records.model import Model, Shape
 from orchestrator.records.plan import Hardware, Setup
 
 MIN_BUDGET_BYTES = 2**16
+_CONFIG_ARGS = ("hf_overrides", "json_model_override_args")
+_QUANTIZATION_ARGS = ("quantization", "q")
 
 
 def parse_size_bytes(size: str | int, where: str) -> int:
@@ -28,14 +34,42 @@ def parse_size_bytes(size: str | int, where: str) -> int:
     raise UsageError(f"{where}: expected a size with its unit, such as 8GiB or 500MB, not '{size}'")
 
 
-def plain_layout(model: Model, backend: BackendConfig) -> Layout | None:
-    """None also for a server that someone else configures, and where the user edits the model's config."""
-    engine = engine_for(backend.kind)
-    edits = [backend.args.get(name) or {} for name in ("hf_overrides", "json_model_override_args")]
-    if not engine.installable or not all(isinstance(edit, dict) for edit in edits):
+def plain_layout(model: Model, backend: BackendConfig, gpu: Hardware | None = None) -> Layout | None:
+    """None also for a server that someone else configures."""
+    engine, shape = engine_for(backend.kind), _served_shape(model, backend)
+    if not engine.installable or shape is None:
         return None
-    element_bytes = 4 if is_float32(backend.args) else 2
-    return kv_layout(model.config | edits[0] | edits[1], element_bytes)
+    layout = kv_layout(shape, element_bytes=4 if is_float32(backend.args) else 2)
+    if not layout:
+        return None
+    layout = replace(layout, stages=engine.pipeline_stages(backend))
+    return engine.cache_rules.layout(layout, shape, backend, gpu or Hardware(False))
+
+
+def _served_shape(model: Model, backend: BackendConfig) -> Shape | None:
+    """None where the engine's arguments edit it in a form that is not read here."""
+    shape = model.config
+    for name in _CONFIG_ARGS:
+        edits = backend.args.get(name) or {}
+        if not isinstance(edits, dict):
+            return None
+        shape = with_changes(shape, edits)
+    return shape
+
+
+def _gpu_weights_bytes(model: Model, backend: BackendConfig, tensor_parallel: int) -> float | None:
+    """None also where the engine offloads them, quantizes them as it loads, or copies a part to every GPU."""
+    engine, shape = engine_for(backend.kind), _served_shape(model, backend) or {}
+    harmless = {*_CONFIG_ARGS, *(_QUANTIZATION_ARGS if declared_quantization(shape) else ())}
+    if any(backend.args.get(name) for name in set(engine.weight_saving_args) - harmless):
+        return None
+    if backend.args.get("enable_dp_attention"):
+        return None
+    checkpoint_bytes = model.checkpoint_bytes if shape == model.config else None
+    weights_bytes = gpu_weight_bytes(
+        shape, checkpoint_bytes, tensor_parallel, engine.pipeline_stages(backend)
+    )
+    return weights_bytes and weights_bytes * (2 if is_float32(backend.args) else 1)
 
 
 def gpus_for(model: Model, name: str, backend: BackendConfig, hardware: Hardware) -> tuple[int, int]:
@@ -61,7 +95,8 @@ def build_setup(
     engine, method = engine_for(backend.kind), choice.method
     model = method.served_model(source) if method else source
     args = method.args(model, backend.kind) if method else {}
-    layout = plain_layout(model, backend)
+    gpu = _gpu_to_plan_for(gpu_type, config.assume_gpu, hardware)
+    layout = plain_layout(model, backend, gpu)
     layout = method.layout(layout) if method and layout else None
     tensor_parallel, gpus = gpus_for(source, name, backend, hardware)
 
@@ -70,16 +105,24 @@ def build_setup(
     sized_by_hand = set(engine.kv_size_args) & set(backend.args)
     if budget_bytes and sized_by_hand:
         raise UsageError(f"backend '{name}' sets {sized_by_hand.pop()}; remove it or set kv_budget=null")
-    gpu = _gpu_to_plan_for(gpu_type, config.assume_gpu, hardware)
-    memory_bytes = gpu.gpu_memory_bytes
     cache_bytes = budget_bytes = budget_bytes if engine.installable else None
-    if not budget_bytes and memory_bytes and layout and not sized_by_hand:
-        cache_bytes = free_for_cache_bytes(
-            model.config, memory_bytes, engine.memory_share(backend), tensor_parallel
-        )
-    capacity_tokens = None
-    if layout and cache_bytes is not None and engine.gpus_needed(backend, tensor_parallel) == tensor_parallel:
-        capacity_tokens = int(cache_bytes // engine.bytes_per_token(model, layout, tensor_parallel))
+    if not budget_bytes and gpu.gpu_memory_bytes and layout and not sized_by_hand:
+        weights_bytes = _gpu_weights_bytes(model, backend, tensor_parallel)
+        if weights_bytes:
+            cache_bytes = free_for_cache_bytes(
+                weights_bytes, gpu.gpu_memory_bytes, engine.memory_share(backend)
+            )
+    capacity_tokens, max_sequences = None, engine.max_sequences(backend, gpu)
+    is_one_replica = engine.gpus_needed(backend, tensor_parallel) == tensor_parallel * engine.pipeline_stages(
+        backend
+    )
+    if layout and cache_bytes is not None and is_one_replica:
+        pools = engine.cache_rules.pools(layout, backend, cache_bytes, tensor_parallel, gpu.has_gpu)
+        if pools:
+            capacity_tokens = int(
+                pools.tokens_bytes // engine.bytes_per_token(model, layout, tensor_parallel)
+            )
+            max_sequences = min(filter(None, [max_sequences, pools.most_sequences]), default=None)
     wants_dummy = config.dummy_weights or backend.args.get("load_format") == "dummy"
     return Setup(
         model=model,
@@ -93,7 +136,7 @@ def build_setup(
         layout=layout,
         kv_budget_bytes=budget_bytes,
         kv_capacity_tokens=capacity_tokens,
-        max_sequences=engine.max_sequences(backend, gpu),
+        max_sequences=max_sequences,
         gpu_type=gpu_type,
         settings=variant.settings,
         stands_in_for=config.stand_ins.get(name) or config.stand_ins.get(name.partition("@")[0]),

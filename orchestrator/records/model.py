@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 Shape = dict[str, Any]
+MODELOPT_CONFIG = "hf_quant_config"  # the key of a shape that holds the checkpoint's file of that name
 TRANSMLA_IMPORT = "transmla.vllm_registry.deepseek"
 
 
@@ -16,3 +17,4 @@ class Model(Struct, frozen=True):
     imports: tuple[str, ...] = ()  # modules that teach vLLM this architecture
     config_changes: Shape = {}  # the part of `config` that the sweep sets, and the checkpoint may lack
     is_derived: bool = False  # from another model, whose weights do not fit it
+    checkpoint_bytes: int | None = None  # of its weights, if they are those that `config` describes

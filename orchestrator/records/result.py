@@ -74,6 +74,17 @@ class KvFit(Struct, frozen=True, kw_only=True):
     max_fitting_input_len: Annotated[
         int | None, Number("Longest input that fits", "tokens", heading="fits up to\ninput tokens")
     ] = None
+    kv_plain_is_fp8: Annotated[
+        bool | None, Json("The cache is fp8 even without compression", is_optional=True)
+    ] = None
+    kv_capacity_is_nominal: Annotated[
+        bool | None,
+        Json(
+            "The engine's KV capacity is nominal",
+            meaning="Releases count windows and recurrent states differently, so it is not judged.",
+            is_optional=True,
+        ),
+    ] = None
 
 
 class CellResult(KvFit, frozen=True, kw_only=True):
@@ -370,6 +381,11 @@ class CellResult(KvFit, frozen=True, kw_only=True):
     ] = None
     probe_answers: Annotated[list[str], Json("Answers to the recall questions")] = []
     eval_scores: Annotated[dict[str, Score], Json("lm-eval's scores, each with its standard error")] = {}
+
+    @property
+    def real_capacity_tokens(self) -> int | None:
+        """As the engine reported it, where that can be held against a demand."""
+        return None if self.kv_capacity_is_nominal else self.kv_capacity_tokens
 
     @property
     def is_imported(self) -> bool:

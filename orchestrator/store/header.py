@@ -121,13 +121,16 @@ def changes(stored: Header, now: Header) -> Iterator[str]:
             yield from _differences(f"cell {index}: {field.name}", field.of(before), field.of(after))
 
 
+_NO_CHANGE = ("default_version", "checkpoint_bytes")  # the second becomes known as weights arrive
+
+
 def _comparable(setups: dict[str, Any], stored: dict[str, Any] | None = None) -> dict[str, Any]:
     """Without the defaults that a version was chosen from, and without fields that `stored` does not have."""
     comparable = {}
     for name, setup in setups.items():
         known = (stored or setups).get(name, setup)
         comparable[name] = setup | {
-            part: {key: setup[part].get(key) for key in known[part] if key != "default_version"}
+            part: {key: setup[part].get(key) for key in known[part] if key not in _NO_CHANGE}
             for part in ("model", "backend")
         }
     return comparable

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from orchestrator.records.model import MODELOPT_CONFIG
 from orchestrator.worker.dummy_tokenizer import BEGIN, END, UNKNOWN, dummy_tokenizer
 
 _CHAT_TEMPLATE = "{% for message in messages %}{{ message['content'] }}{% endfor %}"
@@ -28,6 +29,8 @@ def dummy_files(config: dict[str, Any], vocab_size: int) -> dict[str, Any]:
             "chat_template": _CHAT_TEMPLATE,
         },
     }
+    if config.get(MODELOPT_CONFIG):
+        files[f"{MODELOPT_CONFIG}.json"] = config[MODELOPT_CONFIG]
     if config.get("model_type") == "qwen2_5_vl":
         files["tokenizer_config.json"]["tokenizer_class"] = "Qwen2Tokenizer"  # its processor takes no other
         files["preprocessor_config.json"] = {
