@@ -163,7 +163,7 @@ def test_a_python_without_the_engine_is_named(project):
         ("qwen3-8b", "backends.vllm.args.kv_cache_memory_bytes=40000000000", None),
         ("llama-3.1-70b", "backends.vllm.args.pp=8", True),
         ("llama-3.1-70b", "backends.vllm.args.dp=8", False),
-        ("deepseek-r1", "models.deepseek-r1.config.interleave_moe_layer_step=2", None),
+        ("deepseek-r1", "models.deepseek-r1.config.expert_layer_period=2", None),
     ],
 )
 def test_the_fit_on_22_gib_follows_the_engines_arguments(model, setting, fits):

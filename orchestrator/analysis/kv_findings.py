@@ -27,8 +27,8 @@ def already_fp8(cell: Subject) -> Finding:
     if not (result.kv_plain_is_fp8 and result.compression_kind == "dtype" and result.compression_rate):
         return None
     return (
-        f"the engine keeps this checkpoint's cache in fp8 without being asked, so {result.compression_method} "
-        f"has rate {result.compression_rate:.3g}",
+        f"the engine keeps this checkpoint's cache in fp8 without being asked, "
+        f"so {result.compression_method} has rate {result.compression_rate:.3g}",
         "a checkpoint with a 16-bit cache, to compare with 16 bits",
     )
 

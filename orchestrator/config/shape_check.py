@@ -28,11 +28,12 @@ _KINDS: list[tuple[Any, str, str]] = [
         "global_head_dim num_global_key_value_heads swa_num_attention_heads swa_num_key_value_heads "
         "swa_head_dim swa_v_head_dim attention_chunk_size no_rope_layer_interval num_attention_groups "
         "num_dense_layers linear_num_value_heads linear_value_head_dim linear_num_key_heads "
-        "linear_key_head_dim linear_conv_kernel_dim mamba_num_heads mamba_head_dim n_groups ssm_state_size conv_kernel "
-        "mamba_n_heads mamba_n_groups mamba_d_state mamba_d_conv short_conv_kernel_size sparse_index_dim "
-        "intermediate_size_mlp dense_intermediate_size shared_expert_intermediate_size share_expert_dim "
-        "moe_shared_expert_intermediate_size shared_intermediate_size num_shared_experts moe_latent_size "
-        "routed_expert_hidden_size num_nextn_predict_layers mtp_num_hidden_layers",
+        "linear_key_head_dim linear_conv_kernel_dim mamba_num_heads mamba_head_dim n_groups ssm_state_size "
+        "conv_kernel mamba_n_heads mamba_n_groups mamba_d_state mamba_d_conv short_conv_kernel_size "
+        "sparse_index_dim intermediate_size_mlp dense_intermediate_size shared_expert_intermediate_size "
+        "share_expert_dim moe_shared_expert_intermediate_size shared_intermediate_size "
+        "num_shared_experts moe_latent_size routed_expert_hidden_size "
+        "num_nextn_predict_layers mtp_num_hidden_layers",
     ),
     (_Size | list[_Count], "a whole number above 0", "num_attention_heads"),
     (

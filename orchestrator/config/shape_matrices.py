@@ -59,7 +59,8 @@ def outer_matrices(config: Shape) -> list[Matrix]:
     shape = text_shape(config)
     names = ["embed_tokens"] if shape.get("tie_word_embeddings") else ["embed_tokens", "lm_head"]
     matrices = [Matrix(name, shape["vocab_size"] * shape["hidden_size"], is_linear=False) for name in names]
-    vision = {key.removeprefix("vt_"): size for key, size in (config.get("vision_config") or {}).items()}
+    encoder = config.get("vision_config") or {}
+    vision = {key.removeprefix("vt_"): size for key, size in encoder.items() if isinstance(size, int)}
     hidden, depth = vision.get("hidden_size", 0), vision.get("depth") or vision.get("num_hidden_layers", 0)
     weights = depth * hidden * (4 * hidden + 2 * vision.get("intermediate_size", 4 * hidden))
     return [*matrices, Matrix("vision_tower", weights, is_linear=False)]
@@ -118,9 +119,10 @@ def _feed_forward(shape: Shape, number: int, kind: str) -> Iterator[Matrix]:
             yield from _mlp(shape, f"{path}.mixer", hidden, shape["intermediate_size"])
         elif kind == EXPERTS:
             yield from _experts(shape, f"{path}.mixer")
-    elif shape.get("enable_moe_block"):  # Gemma 4 has both
+    elif "enable_moe_block" in shape:  # Gemma 4 has its experts beside an MLP
         yield from _mlp(shape, f"{path}.mlp", hidden, shape["intermediate_size"])
-        yield from _experts(shape, f"{path}.moe")
+        if shape["enable_moe_block"]:
+            yield from _experts(shape, f"{path}.moe")
     elif _has_experts(shape, number):
         yield from _experts(shape, f"{path}.mlp")
     else:

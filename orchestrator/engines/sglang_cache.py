@@ -10,7 +10,7 @@ from orchestrator.config.shape_quantization import declared_quantization, declar
 from orchestrator.engines.cache_rules import CacheRules, Pools, positive_arg, with_state_type
 from orchestrator.records.config import BackendConfig
 from orchestrator.records.layout import Layout
-from orchestrator.records.model import Shape
+from orchestrator.records.model import MODELOPT_CONFIG, Shape
 from orchestrator.records.plan import Hardware, Setup
 
 # Other families keep every token in their windowed layers too.
@@ -39,13 +39,8 @@ class SglangCache(CacheRules):
         is_sparse_mla = layout.is_mla and layout.indexers
         if is_sparse_mla:  # it has room for an indexer even on layers that share another's
             layout = replace(layout, indexers=sum(layers.count for layers in layout.layers))
-        declared = declared_quantization(config)
         prefers_fp8 = is_sparse_mla and any(name in gpu.gpu_name.lower() for name in _BLACKWELL)
-        return (
-            layout.in_fp8()
-            if prefers_fp8 or (is_modelopt(declared) and declares_fp8_cache(declared))
-            else layout
-        )
+        return layout.in_fp8() if prefers_fp8 or _follows_checkpoint_to_fp8(config) else layout
 
     def pools(
         self, layout: Layout, backend: BackendConfig, cache_bytes: int, tensor_parallel: int, on_gpu: bool
@@ -68,6 +63,13 @@ class SglangCache(CacheRules):
 
     def reports_nominal_capacity(self, layout: Layout | None) -> bool:
         return False
+
+
+def _follows_checkpoint_to_fp8(config: Shape) -> bool:
+    """Only ModelOpt's, whether config.json or its own file says so."""
+    own_file = declared_quantization({MODELOPT_CONFIG: config.get(MODELOPT_CONFIG)})
+    declarations = (declared_quantization(config), own_file)
+    return any(is_modelopt(declared) and declares_fp8_cache(declared) for declared in declarations)
 
 
 def _state_slots(backend: BackendConfig, cache_bytes: int, slot_bytes: float) -> int:

@@ -26,9 +26,17 @@ class Checkpoint(Struct, frozen=True):
 
 def read_folder(folder: Path) -> Checkpoint:
     config = _read_object(folder / "config.json")
-    if (folder / _MODELOPT_FILE).is_file() and not config.get("quantization_config"):
+    if (folder / _MODELOPT_FILE).is_file() and _leaves_to_modelopt(config.get("quantization_config")):
         config[MODELOPT_CONFIG] = _read_object(folder / _MODELOPT_FILE)
     return Checkpoint(config, folder_bytes(folder))
+
+
+def _leaves_to_modelopt(declared: object) -> bool:
+    """Also where the config of mixed precisions says nothing of the cache: SGLang then reads the file."""
+    if not (declared and isinstance(declared, dict)):
+        return True
+    is_mixed = declared.get("quant_algo") == "MIXED_PRECISION"
+    return is_mixed and not declared.keys() & {"kv_cache_scheme", "kv_cache_quant_algo"}
 
 
 def folder_bytes(folder: Path) -> int | None:
