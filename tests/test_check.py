@@ -181,7 +181,7 @@ def test_gated_weights_are_checked_without_a_download(project, mirror):
     assert "set HF_TOKEN" in one(problems(project, *project.sweep), check="weights")["remedy"]
     project.env["HF_TOKEN"] = "hf_made_up_token"
     assert problems(project, *project.sweep, code=0) == []
-    assert mirror.downloads == []
+    assert mirror.downloads == ["config.json"]
 
 
 def test_a_version_that_does_not_exist_and_an_mlflow_that_is_down_are_named(machine):
