@@ -2,7 +2,7 @@ import pytest
 from figures import cells_of
 
 from orchestrator.config.catalog import Catalog
-from orchestrator.config.shape import weight_bytes
+from orchestrator.config.shape_weights import weight_bytes
 from orchestrator.plan.kv_layout import kv_layout
 
 QWEN = ("model=qwen2.5-7b", "kv_budget=8GiB", "ray.gpus=1")
@@ -139,7 +139,8 @@ def test_windowed_and_hybrid_layouts(extra, full_layers, windowed_layers):
         SHAPE | {"mamba_d_state": 16},
         SHAPE | {"layer_types": ["chunked_attention"] * 12},
         SHAPE | {"num_kv_shared_layers": 4},
-        SHAPE | {"model_type": "gemma3_text"},
+        SHAPE | {"model_type": "gemma9_text"},
+        SHAPE | {"compress_ratios": [4, 128] * 6},
         {"text_config": {"num_hidden_layers": 2, "num_attention_heads": 2, "hidden_size": 8}},
         {"n_layer": 12},
     ],
