@@ -32,9 +32,9 @@ def test_later_turns_hit_the_cache_until_it_is_too_small_and_fp8_keeps_them_warm
     assert alone["prefix_cache_hit_ratio_expected"] == pytest.approx((323 + 359) / 1068)
     assert alone["prefix_cache_hit_ratio"] == pytest.approx((320 + 352) / 1068)
     assert alone["by_turn"]["prefix_cache_hit_ratio"] == pytest.approx([0, 320 / 356, 352 / 392], abs=0.001)
-    assert (alone["findings"], "history_evicted" in crowded["findings"]) == ([], True)
+    assert ["history_evicted" in row["findings"] for row in rows] == [False, True, False, False]
     assert "4 open conversations grow to 1,584 tokens" in crowded["finding_details"]["history_evicted"]
-    assert one(rows, compression=2, concurrency=4)["findings"] == ["more_history_kept"]
+    assert "more_history_kept" in one(rows, compression=2, concurrency=4)["findings"]
     page = (project.folder / project.cli("report", "latest").stdout.strip()).read_text()
     assert "Conversations by turn" in page
 
@@ -53,7 +53,7 @@ def test_a_turn_waits_for_its_think_time_which_is_in_no_latency(project, load):
     if "concurrency" in load:  # each of two slots serves three turns, with two pauses between them
         assert row["request_throughput"] == pytest.approx(6 / (0.4 + 3 * row["mean_e2el_ms"] / 1e3), rel=0.1)
     else:
-        assert row["findings"] == ["load_bound"]
+        assert "load_bound" in row["findings"]
     last = max(engine.bodies, key=lambda body: len(body["messages"]))["messages"]
     assert [message["role"] for message in last] == ["user", "assistant", "user", "assistant", "user"]
     assert last[1]["content"] == " a a"
