@@ -1,5 +1,6 @@
 """Methods from files, the serving bound, and the answer that joins a press to it."""
 
+import json
 import re
 import sys
 
@@ -67,6 +68,11 @@ def test_a_press_is_asked_until_it_is_judged_and_joined_to_the_bound_of_its_rate
     assert "With the question unknown, it keeps its recall up to 2x" in printed
     assert "pays" not in printed
 
+    assert "damaged" not in project.cli("resume", "latest").stderr
+    project.cli("rebuild", "latest")
+    assert [row["recall_items"] for row in project.export()[:4]] == [72, 72, 72, 36]
+    verdicts = json.loads(project.cli("compare", "latest", "latest", "--format", "json").stdout)
+    assert "incomparable" not in {verdict["verdict"] for verdict in verdicts}
     page = (project.folder / project.cli("report", "latest").stdout.strip()).read_text()
     for title in ("with the question unknown", "Observed rate", "could buy in serving"):
         assert title in page
@@ -90,7 +96,7 @@ def test_every_shipped_press_is_planned_at_its_rate(plan):
     rows = plan(
         "model=qwen3-8b", "backend=kvpress", f"compression=[{','.join(f'{name}:4' for name in names)}]"
     )
-    assert [(row["status"], row["compression_rate"]) for row in rows] == [("planned", 4)] * 10
+    assert [(row["status"], row["compression_rate"]) for row in rows] == [("planned", 4)] * 9
 
 
 @pytest.mark.parametrize("load", ["workload.api=chat", "workload.prefix_ratio=0.5"])
@@ -136,3 +142,15 @@ def test_a_mistake_in_a_methods_file_is_named_by_plan(tmp_path, quick_cli, keys,
 def test_a_range_of_rates_that_doubling_does_not_reach_is_refused(quick_cli):
     words = ["model=qwen3-8b", "backend=kvpress", "compression=snapkv:2..10"]
     assert "doubling 2 must lead to 10" in quick_cli("plan", *words, code=2).err
+
+
+@pytest.mark.parametrize("steady_state", [False, True])
+def test_the_bound_waits_for_the_evicted_part_however_soon_the_reply_ends(project, steady_state):
+    backend = fake_vllm(ttft_ms=0, tpot_ms=0, long_prefill_ms=100)
+    workload = {"concurrency": 2, "steady_state": steady_state}
+    project.write_sweep(
+        {"fake": backend}, {"input_len": [512], "compression": ["bound:8"]}, workload, rounds=1
+    )
+    project.run("ray.gpus=1")
+    (row,) = project.export()
+    assert (row["mean_e2el_ms"] > 90, row["request_throughput"] < 2 / 0.09) == (True, True)

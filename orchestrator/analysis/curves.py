@@ -73,7 +73,7 @@ class Curve(Struct, frozen=True):
 
 def compression_curves(results: Sequence[CellResult], policy: Policy) -> list[Curve]:
     """On serving engines."""
-    pairs = compression_pairs([result for result in results if not result.is_reference])
+    pairs = compression_pairs(results)
     judge = Judge(pairs, policy)
     curves = filter(None, (_curve(line, judge) for line in _lines_by_length(pairs, COMPRESSION_METHOD)))
     return [
@@ -83,9 +83,10 @@ def compression_curves(results: Sequence[CellResult], policy: Policy) -> list[Cu
 
 
 def _unless_cut_short(point: Point, policy: Policy) -> Point:
-    """A budget may end a sweep before its launches show their noise, which can be far above the assumed."""
+    """A budget, or a single round, may leave the noise unseen, and it can be far above the assumed."""
     launches = min(side.launches or 1 for side in (point.base, point.new))
     is_cut_short = (point.new.interim_checks or 1) > 1 and launches < LEAST_LAUNCHES_FOR_ALARM
+    is_cut_short |= 1 in (point.base.rounds, point.new.rounds)
     is_noise_given = policy.rules[point.judgement.metric].is_noise_given
     if is_noise_given or not (is_cut_short and point.judgement.is_change):
         return point
@@ -124,7 +125,7 @@ def _lines_by_length(pairs: Sequence[BothSides], along: Field) -> Iterator[list[
 def _has_speed(result: CellResult) -> bool:
     """A search that met its limits at no rate has none: its throughput is that of some rate that failed."""
     metric = result.searched_for or OUTPUT_THROUGHPUT
-    return result.status == "ok" and metric.name in result.per_launch
+    return result.status == "ok" and not result.is_reference and metric.name in result.per_launch
 
 
 def _curve(line: list[BothSides], judge: Judge) -> Curve | None:

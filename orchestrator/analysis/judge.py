@@ -11,11 +11,13 @@ from orchestrator.analysis.launch_design import Design, Launches
 from orchestrator.analysis.policy import QUALITY, SPEED_METRICS, Policy
 from orchestrator.analysis.recall import paired_estimate
 from orchestrator.analysis.statistics import Estimate, decide
-from orchestrator.records.result import BACKEND, FIELDS, RECALL, CellResult, RecallMode, Score
+from orchestrator.records.field import Rule
+from orchestrator.records.result import BACKEND, FIELDS, RECALL, CellResult, RecallMode, Score, field_of
 from orchestrator.records.verdict import STATUS, Compared, Judgement, Pair, Verdict
 
 # The chance of a false alarm is halved between a cell's own test and those of its launch, which halve theirs.
 _OWN_TEST_PARTS, _LAUNCH_TEST_PARTS = 2, 4
+_PROMPT_BYTES = field_of(CellResult.kv_prompt_bytes)
 
 
 class Judge:
@@ -105,6 +107,8 @@ class Judge:
 
         judgements = [failure] if failure else []
         judgements += [self.figure(base, new, metric) for metric in self.metrics(base, new)]
+        if base.kv_prompt_bytes and new.kv_prompt_bytes:
+            judgements.append(_judge_cache_size(base.kv_prompt_bytes, new.kv_prompt_bytes))
         if QUALITY in self.policy.metrics:
             judgements += self.quality(base, new)
         return judgements or [
@@ -112,6 +116,8 @@ class Judge:
         ]
 
     def metrics(self, base: CellResult, new: CellResult) -> list[str]:
+        if base.is_reference:  # it is timed in one launch at most, which settles nothing
+            return []
         return self.policy.metrics_for(new, base.per_launch.keys() & new.per_launch.keys())
 
     def _incomparable(self, base: CellResult, new: CellResult, reason: str) -> list[Judgement]:
@@ -158,6 +164,11 @@ def _shows(cell: Launches, estimates: Sequence[Estimate], tests: float) -> bool:
 def compare(pairs: Sequence[Pair], policy: Policy) -> list[Compared]:
     judge = Judge(pairs, policy)
     return [Compared(base, new, judge.backends(base, new)) for base, new in pairs]
+
+
+def _judge_cache_size(base_bytes: int, new_bytes: int) -> Judgement:
+    exact = Estimate(metric=_PROMPT_BYTES.name, base=base_bytes, new=new_bytes, error=0, freedom=math.inf)
+    return decide(exact, Rule(higher_is_better=False, threshold_pct=2, noise_pct=0), tests=1)
 
 
 def judge_failure(base: CellResult, new: CellResult) -> Judgement | None:

@@ -192,8 +192,7 @@ def quality_drop(cell: Subject) -> Finding:
     evidence = []
     for field in RECALLS.values():
         loss = worse.get(field.name)
-        # Items are asked until this holds, so a mere likelihood would often be met by chance on the way.
-        if loss and (loss.is_clearly_worse or not result.recall_marks):
+        if loss:
             title = field.about.title.lower()
             evidence.append(f"{title}: {loss.new:.0%}, against {loss.base:.0%} without compression")
     if result.greedy_agreement is not None and result.greedy_agreement < LEAST_AGREEMENT:

@@ -6,11 +6,10 @@ from itertools import takewhile
 from orchestrator.analysis.curves import Point
 from orchestrator.analysis.kv_findings import memory_not_freed
 from orchestrator.analysis.ladders import Bounds, Ladder, Rung
+from orchestrator.analysis.recall import LEAST_TELLING_RECALL
 from orchestrator.analysis.subject import has_finding
 from orchestrator.records.result import CellResult, RecallMode
 from orchestrator.text import counted
-
-LEAST_TELLING_RECALL = 0.2  # below it, there is little left to lose
 
 
 def about_a_press(ladder: Ladder, bounds: Sequence[Bounds]) -> str:
@@ -45,7 +44,8 @@ def _recall(ladder: Ladder, mode: RecallMode, bounds: Sequence[Bounds]) -> str:
     if kept:
         best = kept[-1]
         gain = _gain(best, [found for found in bounds if found.are_for(ladder)])
-        parts.append(f"keeps its recall up to {_rate(best.result)}x ({_figures(best, mode)}){gain}")
+        extent = "at" if unsettled and unsettled[0].rate < best.rate else "up to"
+        parts.append(f"keeps its recall {extent} {_rate(best.result)}x ({_figures(best, mode)}){gain}")
     if unsettled:
         each = [f"{_rate(rung.result)}x ({_figures(rung, mode)})" for rung in unsettled]
         parts.append(f"needs more items to be judged at {', '.join(each)}")
@@ -64,8 +64,9 @@ def _gain(rung: Rung, bounds: Sequence[Bounds]) -> str:
 
 def _bound(point: Point) -> str:
     settings = "".join(f" {axis}={value}" for axis, value in (point.base.settings or {}).items())
-    doubt = ", a gain that is not settled" if point.judgement.verdict == "inconclusive" else ""
-    return f"{point.speedup:.2f}x on {point.base.backend}{settings}{doubt}"
+    low, high = point.plain_interval
+    doubt = f"{low:.2f} to {high:.2f}, measured at rate {_rate(point.new)}"
+    return f"{point.speedup:.2f}x on {point.base.backend}{settings} ({doubt})"
 
 
 def _figures(rung: Rung, mode: RecallMode) -> str:

@@ -15,6 +15,7 @@ TASKS = ("keys", "values", "tracing")
 RIGHT, WRONG, NOT_ASKED = "1", "0", "-"
 MOST_ITEMS = 3900  # the marks of both modes must fit an MLflow tag
 MOST_TEXTS = 36
+LEAST_TELLING_RECALL = 0.2  # below it, there is little left to lose
 # Added to the items that differ. Without it, a few items with equal marks would pass for certainty.
 # With it, 66 such items rule out a loss of five points, where the exact bound needs 59.
 PRIOR_DIFFERENCES = 4
@@ -56,10 +57,10 @@ def paired_marks(base: CellResult, new: CellResult, mode: RecallMode) -> list[tu
 
 
 def paired_estimate(base: CellResult, new: CellResult, mode: RecallMode) -> Estimate | None:
-    """By McNemar's variance, to which only items with different marks add. None if the base recalls none."""
+    """By McNemar's variance, to which only items with different marks add. None if the base is too weak."""
     marks = paired_marks(base, new, mode)
     right_before = sum(before for before, _ in marks)
-    if not right_before:
+    if not marks or right_before < LEAST_TELLING_RECALL * len(marks):
         return None
     differences = sum(before != after for before, after in marks)
     return Estimate(

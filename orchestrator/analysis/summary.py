@@ -59,9 +59,7 @@ def summarize(
         return _with_quality(_with_launches(result, measurements), measurements) if is_untimed else result
 
     all_launches = measurements
-    measurements = [launch for launch in all_launches if launch.figures or not planned.is_reference] or [
-        worst
-    ]
+    measurements = [launch for launch in all_launches if launch.is_timed]
     requests = measured(all_requests)
     result = replace(result, prompt_format=worst.prompt_format)
     result = _with_launches(result, measurements)

@@ -6,7 +6,7 @@ import select
 import socket
 import time
 from bisect import bisect_right
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 from itertools import chain
 from time import time_ns
@@ -77,10 +77,10 @@ class _Client:
     ) -> None:
         self.blanks_are_tokens = blanks_are_tokens
         self.target, self.timeouts, self.poller = target, timeouts, poller
-        self.replies = [Reply(request) for request in requests]
+        self.replies = [Reply(request, number) for number, request in enumerate(requests)]
         self.waiting = deque(part for reply in self.replies for part in (reply.escort, reply) if part)
         self.connections_per_slot = 2 if len(self.waiting) > len(requests) else 1
-        self.open_escorts = 0
+        self.open_parts: Counter[int] = Counter()  # by the number of each request that holds a slot
         self.slots = min(concurrency or len(requests), len(requests))
         self.freed_ns: deque[int] = deque()  # closed loop: when each free slot came free
         self.connections: dict[int, Connection] = {}
@@ -134,20 +134,25 @@ class _Client:
             self._check_deadlines()
 
     def _top_up(self) -> None:
-        wanted = min(len(self.waiting), self.spares or self._free_slots() * self.connections_per_slot)
+        for_slots = self._free_slots() * self.connections_per_slot + self._next_holds_its_slot()
+        wanted = min(len(self.waiting), self.spares or for_slots)
         for _ in range(wanted - (len(self.connections) - len(self.busy))):
             connection = Connection(self.target, self.family, self.address, self.poller)
             self.connections[connection.fd] = connection
 
     def _free_slots(self) -> int:
-        return self.slots - len(self.busy) + self.open_escorts
+        return self.slots - len(self.open_parts)
+
+    def _next_holds_its_slot(self) -> bool:
+        """It follows its escort."""
+        return bool(self.waiting) and self.waiting[0].number in self.open_parts
 
     def _dispatch(self) -> int:
         """Sends what can go now, and returns how long the next poll may wait."""
         wait_ns = 0
         longest_ns = min(max(POLL_NS, int(POLL_SHARE * (self.polled_ns - self.last_sent_ns))), MAX_POLL_NS)
         for _ in range(SENDS_PER_POLL):
-            if not (self.waiting and self.idle and self._free_slots()):
+            if not (self.waiting and self.idle and (self._free_slots() or self._next_holds_its_slot())):
                 wait_ns = longest_ns
                 break
             early_ns = self.waiting[0].due_ns - time_ns() if self.open_loop else 0
@@ -155,11 +160,7 @@ class _Client:
                 wait_ns = min(early_ns, longest_ns)
                 break
             reply = self.waiting.popleft()
-            if reply.is_escort:
-                self.open_escorts += 1
-            elif self.freed_ns:
-                freed_ns = self.freed_ns.popleft()
-                reply.due_ns = reply.due_ns if reply.resends else freed_ns
+            self._take_slot(reply)
             fd, connection = self.idle.popitem()  # the most recently used is the least likely to be stale
             self.busy[fd] = connection
             self.last_sent_ns, longest_ns = self.polled_ns, POLL_NS
@@ -169,6 +170,21 @@ class _Client:
                 self._lost(connection, error)
         self._top_up()
         return wait_ns
+
+    def _take_slot(self, reply: Reply) -> None:
+        if reply.number not in self.open_parts and self.freed_ns:
+            freed_ns = self.freed_ns.popleft()
+            reply.due_ns = reply.due_ns if reply.resends else freed_ns
+        elif reply.escort and not reply.resends:
+            reply.due_ns = reply.escort.due_ns
+        self.open_parts[reply.number] += 1
+
+    def _leave_slot(self, reply: Reply) -> None:
+        self.open_parts[reply.number] -= 1
+        if not self.open_parts[reply.number]:
+            del self.open_parts[reply.number]
+            if not self.open_loop:
+                self.freed_ns.append(reply.ended_ns)
 
     def _poll(self, wait_ns: int) -> None:
         whole_ms = wait_ns // 1_000_000  # epoll would round up, and send late
@@ -199,10 +215,7 @@ class _Client:
         self.progress_ns = self.polled_ns
         if connection.reply:
             connection.reply.ended_ns = connection.read_ns
-        if connection.reply and connection.reply.is_escort:
-            self.open_escorts -= 1
-        elif not self.open_loop:
-            self.freed_ns.append(connection.read_ns)
+            self._leave_slot(connection.reply)
         connection.reply, connection.complete = None, False
         if connection.keep_alive:
             self.idle[connection.fd] = connection

@@ -27,7 +27,7 @@ class Request(Struct, frozen=True, kw_only=True):
     cacheable_tokens: int = 0  # what a prefix cache may rightly serve
     keep_text: bool = False
     is_filler: bool = False  # it keeps the load up, and is sent only while an earlier request is open
-    escort: "Request | None" = None  # more of its prompt, which goes just before it and takes no slot
+    escort: "Request | None" = None  # more of its prompt, which goes just before it, in the same slot
     due_s: float | None = None  # open loop: when to send, from the start of the round
 
 
@@ -83,9 +83,9 @@ def _text_of_part(part: object) -> str:
 class Reply:
     """Events are reduced to their times as they come: kept whole, a long round's would fill the memory."""
 
-    def __init__(self, request: Request, is_escort: bool = False) -> None:
-        self.request, self.is_escort = request, is_escort
-        self.escort = Reply(request.escort, is_escort=True) if request.escort else None
+    def __init__(self, request: Request, number: int = 0) -> None:
+        self.request, self.number = request, number
+        self.escort = Reply(request.escort, number) if request.escort else None
         self.due_ns = 0  # open loop: by the schedule; closed loop: when a slot came free
         self.sent_ns = 0  # for the first time
         self.ended_ns = 0

@@ -49,10 +49,11 @@ class SentRound(Struct, frozen=True):
 
 def tabulate(finished: Round, launch: int, round_number: int, blanks_are_tokens: bool) -> SentRound:
     rows, failures = [], []
-    for number, reply in enumerate(finished.replies):
+    for reply in finished.replies:
         times_ns = np.frombuffer(reply.token_times_ns(blanks_are_tokens), np.int64)
-        row = {"launch": launch, "round": round_number, "warmup": False, "request": number}
-        rows.append(row | _row(reply, times_ns, finished.started_ns))
+        row: dict[str, Any] = {"launch": launch, "round": round_number, "warmup": False, "request": reply.number}
+        row |= _row(reply, times_ns, finished.started_ns)
+        rows.append(_with_escort(row, reply, reply.escort) if reply.escort else row)
         failure = reply.problem()
         if not (failure or len(times_ns)):
             failure = Failure(Cause.REQUEST_FAILED, "no event carried a token")
@@ -83,9 +84,6 @@ def _row(reply: Reply, times_ns: NDArray[np.int64], round_started_ns: int) -> di
         "cached_tokens": reply.usage.cached_tokens,
         "resends": reply.resends,
     }
-    if reply.escort:
-        row["input_tokens"] = (row["input_tokens"] or 0) + (reply.escort.usage.prompt_tokens or 0)
-        row["cacheable_tokens"] += reply.escort.request.cacheable_tokens
     if not reply.sent_ns:
         return row
     start_ns = reply.sent_ns if reply.request.due_s is None else reply.due_ns
@@ -105,6 +103,19 @@ def _row(reply: Reply, times_ns: NDArray[np.int64], round_started_ns: int) -> di
         }
         if output_tokens and output_tokens > 1:
             row["tpot_ms"] = (e2el_ms - ttft_ms) / (output_tokens - 1)
+    return row
+
+
+def _with_escort(row: dict[str, Any], reply: Reply, escort: Reply) -> dict[str, Any]:
+    """The request has not ended until both parts have."""
+    row = row | {
+        "input_tokens": (row["input_tokens"] or 0) + (escort.usage.prompt_tokens or 0),
+        "cacheable_tokens": row["cacheable_tokens"] + escort.request.cacheable_tokens,
+        "resends": reply.resends + escort.resends,
+    }
+    later_ms = (escort.ended_ns - reply.ended_ns) / 1e6
+    if later_ms > 0 and "e2el_ms" in row:
+        row |= {"e2el_ms": row["e2el_ms"] + later_ms, "slot_ms": (escort.ended_ns - reply.due_ns) / 1e6}
     return row
 
 

@@ -61,9 +61,11 @@ def make_plan(config: Config, inputs: Inputs, hardware: Hardware) -> Plan:
         )
     if config.search.budget_s:  # it leaves cells out, and so has no pairs to settle
         pairs = unlike_pairs = ()
-    # Where the question is which is best, further launches go to the contenders only.
-    settles_methods = is_auto and config.compare.compression and not alternatives
+    # Where the question is which is best, further launches go to the contenders, and to open recall.
+    settles_methods = is_auto and config.compare.compression and not config.search.budget_s
     method_pairs = _compression_pairs(cells) if settles_methods else ()
+    if alternatives:
+        method_pairs = tuple(pair for pair in method_pairs if cells[pair[1]].probed)
     compared = {index for cells_of_one in (*pairs, *method_pairs, *alternatives) for index in cells_of_one}
     checks = interim_checks(config.compare.max_launches) if is_auto and compared else 1
     for index in {index for pair in pairs for index in pair}:
@@ -74,7 +76,8 @@ def make_plan(config: Config, inputs: Inputs, hardware: Hardware) -> Plan:
         cells[index] = replace(cells[index], interim_checks=checks)
     repeats = 1 if config.launches == "auto" else config.launches
     is_choosing = bool(alternatives) and not config.search.budget_s
-    groups = with_starts(_groups(config, cells, bases, bool(method_pairs), is_choosing), config)
+    compares_speeds = bool(method_pairs) and not alternatives
+    groups = with_starts(_groups(config, cells, bases, compares_speeds, is_choosing), config)
     return Plan(
         config,
         hardware,

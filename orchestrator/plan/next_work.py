@@ -26,7 +26,7 @@ def missing_repeats(
         if cell.skip or cell.index in measured.broken:
             continue
         done = measured.figures.get(cell.index, {})
-        repeats = [repeat for repeat in range(plan.repeats) if repeat not in done]
+        repeats = [repeat for repeat in range(plan.repeats if cell.is_timed else 1) if repeat not in done]
         if repeats:
             missing[cell.index] = repeats
     if not plan.is_sequential:

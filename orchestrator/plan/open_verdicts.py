@@ -1,5 +1,6 @@
 """Finds the pairs of cells whose question is still open, and worth another launch."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Sequence
 
@@ -28,7 +29,11 @@ def launches_wanted(plan: Plan, measured: Measured, unfinished: Container[int]) 
     family_of = _families(plan)
     questions = [
         (_on_serving_engines(plan, plan.pairs), backends_are_settled, LEAST_LAUNCHES_FOR_ALARM),  # for a gate
-        (_on_serving_engines(plan, plan.compression_pairs), compression_is_settled, 1),
+        (
+            [] if plan.choices else _on_serving_engines(plan, plan.compression_pairs),
+            compression_is_settled,
+            1,
+        ),
     ]
     wanted: dict[int, int] = defaultdict(int)
 
@@ -68,7 +73,9 @@ def open_recall_pairs(plan: Plan, measured: Measured) -> Iterator[IndexPair]:
                 continue
             asking_s = measured.asking_s.get(family_of[base], {})
             is_open = not all(map(is_settled, judge.recall(results[base], results[new]).values()))
-            if is_open and _can_afford(plan.config.quality.budget_s, asking_s, launches):
+            # Not by the last launch's time: most pairs are settled by then, and the next one asks far fewer.
+            spent_s = sum(taken_s for repeat, taken_s in asking_s.items() if repeat < launches)
+            if is_open and spent_s < (plan.config.quality.budget_s or math.inf):
                 yield base, new
 
 

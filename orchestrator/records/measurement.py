@@ -111,6 +111,7 @@ class Measurement(Struct, frozen=True, kw_only=True):
     cause: Cause | None = None
     reason: str | None = None
     note: str | None = None
+    is_timed: bool = True
     prompt_format: str | None = None
     max_rate: float | None = None
     max_users: float | None = None

@@ -214,7 +214,8 @@ class Journal:
         except (OSError, msgspec.DecodeError, pa.ArrowException):
             return None
         measurement = outcome.measurement
-        return measurement if has_requests or measurement.status == "failed" or repeat < 0 else None
+        needs_requests = measurement.is_timed and measurement.status != "failed" and repeat >= 0
+        return measurement if has_requests or not needs_requests else None
 
     def digest(self, config: Config) -> str:
         """Stands for all that the results are made from: the measurements and the settings."""

@@ -272,7 +272,11 @@ class LaunchRun:
         """Also returns the failures of its last round, and its requests."""
         if not cell.is_timed:
             yield Activity("checking its cache", cell.index)
-            return Measurement(cell=cell.index, repeat=self.launch.repeat, status="ok"), [], b""
+            return (
+                Measurement(cell=cell.index, repeat=self.launch.repeat, status="ok", is_timed=False),
+                [],
+                b"",
+            )
         cell_run = CellRun(bench, cell, self._round_counts)
         measurement, requests = yield from cell_run.run()
         if measurement.status == "ok":

@@ -66,6 +66,7 @@ def options(argv):
         "certificate": "",
         "ttft-ms": 20.0,
         "tpot-ms": 2.0,
+        "long-prefill-ms": 0.0,  # more, for a prompt of over 100 tokens
         "trace": "",  # a folder for what the server saw
         "await-peers": 0,  # starts only once this many servers have written to the trace
         "cold-requests": 0,  # so many first requests take seconds longer, less after every four
@@ -278,6 +279,7 @@ class Handler(BaseHTTPRequestHandler):
             time.sleep(0.05)
             received_s = time.monotonic()
         received_s += max(0, (args.cold_requests + 4 - len(self.server.bodies)) // 4)
+        received_s += args.long_prefill_ms / 1e3 * (len(prompt) > 100)
         if args.serial:  # one prefill at a time
             with self.server.lock:
                 self.server.queue_s += max(0, self.server.free_at_s - received_s)
