@@ -101,7 +101,7 @@ def test_a_transmla_checkpoint_is_paired_with_its_source_and_gets_its_import(pro
         project,
         "Converted",
         architectures=["LlamaMLAForCausalLM"],
-        kv_lora_rank=128,
+        kv_lora_rank=256,
         qk_rope_head_dim=64,
         head_dim=64,
         num_key_value_heads=9,
@@ -121,7 +121,7 @@ def test_a_transmla_checkpoint_is_paired_with_its_source_and_gets_its_import(pro
     assert (project.folder / "imported").read_text() == "x"
     assert [(row["model"], row["compression_rate"], row["quality"]) for row in project.export()] == [
         ("m", 1, "measured"),
-        ("m", 2, "measured"),
+        ("m", 1.2, "measured"),
     ]
 
 

@@ -5,12 +5,13 @@ from typing import ClassVar, Self
 
 from msgspec.structs import replace
 
+from orchestrator.compression.mla import VLLM_LATENT_SIZES
 from orchestrator.config.shape import text_shape
 from orchestrator.errors import UsageError
 from orchestrator.records.config import BackendConfig
 from orchestrator.records.layout import Layout
 from orchestrator.records.method import Method
-from orchestrator.records.model import TRANSMLA_IMPORT, Model
+from orchestrator.records.model import Model
 
 _UNCHANGED = ("hidden_size", "num_hidden_layers", "num_attention_heads", "vocab_size")
 
@@ -27,7 +28,7 @@ class TransMla(Method, frozen=True, kw_only=True):
         return replace(self, checkpoint=checkpoint)
 
     def offered_by(self, backend_kind: str) -> bool:
-        return backend_kind == "vllm"
+        return backend_kind in ("vllm", "sglang")
 
     def why_not(
         self, model: Model, layout: Layout | None, backend: BackendConfig, on_gpu: bool
@@ -36,18 +37,17 @@ class TransMla(Method, frozen=True, kw_only=True):
         differing = [key for key in _UNCHANGED if source.get(key) != converted.get(key)]
         if differing:
             return f"the checkpoint was not converted from {model.name}: its {differing[0]} differs"
-        if "auto_map" in converted and not backend.args.get("trust_remote_code"):
+        latent_size = converted["kv_lora_rank"] + converted.get("qk_rope_head_dim", 0)
+        if backend.kind == "vllm" and latent_size not in VLLM_LATENT_SIZES:
             return (
-                "the checkpoint brings code of its own; allow it with the backend's "
-                "args.trust_remote_code=true"
+                f"vLLM takes a rank and RoPE size that add up to one of {list(VLLM_LATENT_SIZES)}, "
+                f"not {latent_size}; use sglang, or convert with another --kv-lora-rank"
             )
         return None
 
     def served_model(self, model: Model) -> Model:
         checkpoint = self.checkpoint or model
-        return replace(
-            checkpoint, name=model.name, tensor_parallel=model.tensor_parallel, imports=(TRANSMLA_IMPORT,)
-        )
+        return replace(checkpoint, name=model.name, tensor_parallel=model.tensor_parallel)
 
 
 METHOD = TransMla

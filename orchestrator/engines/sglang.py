@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from msgspec.structs import replace
 
 from orchestrator.config import shape
+from orchestrator.engines import transmla
 from orchestrator.engines.base import EngineFacts, EngineSample, GetJson, Series, Site
 from orchestrator.engines.builds import Build, release_of
 from orchestrator.engines.installable import InstallableEngine, dtype_name, mean, plugin_files, total
@@ -110,7 +111,7 @@ class Sglang(InstallableEngine):
             setup.kv_capacity_tokens is not None and setup.layout and setup.layout.is_uniform
         ):
             return "SGLang takes kv_budget in tokens, and this model's have no one size; set kv_budget=null"
-        return None
+        return transmla.why_unservable(setup.model.config)
 
     def why_budget_is_unmet(self, setup: Setup, facts: EngineFacts) -> str | None:
         asked, made = setup.kv_capacity_tokens, facts.kv_capacity_tokens
@@ -137,6 +138,8 @@ class Sglang(InstallableEngine):
         # After a crash it would hold the GPUs for over a minute, to collect dumps that nobody has set up.
         dumps = ("SGLANG_PYSPY_DUMP_BEFORE_CRASH", "SGLANG_CUDA_COREDUMP_BEFORE_CRASH")
         env = {name: "0" for name in dumps if name not in setup.backend.env}
+        if transmla.is_converted(setup.model.config):
+            env |= transmla.SGLANG_ENVIRONMENT
         return env if setup.gpus else env | {"SGLANG_USE_CPU_ENGINE": "1"}
 
     def launch_environment(self, setup: Setup, scratch_dir: str) -> dict[str, str]:
@@ -146,9 +149,10 @@ class Sglang(InstallableEngine):
         return {"SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE": f"file://{scratch_dir}/rendezvous"}
 
     def added_files(self, setup: Setup) -> dict[str, str]:
+        files = transmla.sglang_files() if transmla.is_converted(setup.model.config) else {}
         if setup.gpus:
-            return {}
-        files = {"sgl_kernel.py": _for_cpu("sgl_kernel.py")}
+            return files
+        files["sgl_kernel.py"] = _for_cpu("sgl_kernel.py")
         if setup.layout and setup.layout.is_mla:
             files |= plugin_files("sglang.srt.plugins", "torch_native_mla", _for_cpu("torch_native_mla.py"))
         return files
@@ -170,6 +174,8 @@ class Sglang(InstallableEngine):
             "max_total_tokens": launch.setup.kv_capacity_tokens if launch.setup.kv_budget_bytes else None,
             **({} if launch.setup.gpus else _CPU_ARGS),
         }
+        if transmla.is_converted(launch.setup.model.config):
+            own["json_model_override_args"] = transmla.SGLANG_OVERRIDES
         if launch.setup.gpus and (0, 5, 10) <= release_of(site.packages.get("sglang", "")) < (0, 5, 16):
             # These capture CUDA graphs of a whole prefill chunk, and crash if the context is shorter.
             chunk_tokens = min(

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
+from orchestrator.engines import transmla
 from orchestrator.engines.base import EngineFacts, EngineSample, GetJson, Series, Site
 from orchestrator.engines.builds import HOPPER, Build, release_of
-from orchestrator.engines.installable import InstallableEngine, dtype_name, mean, plugin_files, total
+from orchestrator.engines.installable import InstallableEngine, dtype_name, mean, total
 from orchestrator.records.config import BackendConfig
 from orchestrator.records.failure import LaunchError
 from orchestrator.records.plan import Hardware, Launch, Setup
@@ -119,6 +120,9 @@ class Vllm(InstallableEngine):
             )
         return None
 
+    def why_unsupported(self, setup: Setup) -> str | None:
+        return transmla.why_unservable(setup.model.config)
+
     def needs_toolkit(self, setup: Setup, build: Build, capability: tuple[int, ...] | None) -> bool:
         """FlashAttention takes an fp8 cache only on Hopper. Elsewhere FlashInfer does, which compiles."""
         is_fp8 = str(setup.compression_args.get("kv_cache_dtype")).startswith("fp8")
@@ -138,11 +142,7 @@ class Vllm(InstallableEngine):
         return {"kv_cache_memory_bytes": size_bytes}
 
     def added_files(self, setup: Setup) -> dict[str, str]:
-        """A model's imports go in as a plugin, since vLLM loads those in every one of its processes."""
-        if not setup.model.imports:
-            return {}
-        body = "".join(f"    import {module}\n" for module in setup.model.imports)
-        return plugin_files("vllm.general_plugins", "model_imports", f"def register():\n{body}")
+        return transmla.vllm_files() if transmla.is_converted(setup.model.config) else {}
 
     def imports(self, setup: Setup) -> tuple[str, ...]:
         return (*_IMPORTS, "vllm.v1.worker.gpu_worker" if setup.gpus else "vllm.v1.worker.cpu_worker")

@@ -15,7 +15,7 @@ from orchestrator.config.shape import vocab_size, with_changes
 from orchestrator.config.shape_check import checked_shape
 from orchestrator.errors import UsageError, unknown
 from orchestrator.records.config import Config, ModelConfig
-from orchestrator.records.model import TRANSMLA_IMPORT, Model
+from orchestrator.records.model import Model
 from orchestrator.text import one_line
 
 HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
@@ -48,10 +48,8 @@ def resolve_model(name: str, config: Config, catalog: Catalog, needs_shape: bool
     else:
         raise UsageError(f"model '{model.path}' is neither a folder nor a hub id (owner/name)")
     shape = _usable(name, shape)
-    converted = any(str(kind).endswith("MLAForCausalLM") for kind in shape.get("architectures") or ())
-    imports = (TRANSMLA_IMPORT,) if converted else ()
     changes = checked_shape(given.get("config") or {}, name)
-    return Model(name, path, shape, model.tensor_parallel, imports, changes)
+    return Model(name, path, shape, model.tensor_parallel, changes)
 
 
 def _unknown_model(name: str, names: list[str]) -> UsageError:
@@ -72,9 +70,7 @@ def _derived(name: str, base: str, entry: dict[str, Any], config: Config, catalo
     source = resolve_model(base, config, catalog)
     model = checked({**entry, "path": source.path}, ModelConfig, f"models.{name}.")
     shape = _usable(name, with_changes(source.config, model.config or {}))
-    return Model(
-        name, f"derived/{name}", shape, model.tensor_parallel, source.imports, shape, is_derived=True
-    )
+    return Model(name, f"derived/{name}", shape, model.tensor_parallel, shape, is_derived=True)
 
 
 def _usable(name: str, config: dict[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,6 @@ from typing import Any
 from msgspec import Struct
 
 Shape = dict[str, Any]
-TRANSMLA_IMPORT = "transmla.vllm_registry.deepseek"
 
 
 class Model(Struct, frozen=True):
@@ -13,6 +12,5 @@ class Model(Struct, frozen=True):
     path: str  # a hub id, or an absolute folder
     config: Shape
     tensor_parallel: int
-    imports: tuple[str, ...] = ()  # modules that teach vLLM this architecture
     config_changes: Shape = {}  # the part of `config` that the sweep sets, and the checkpoint may lack
     is_derived: bool = False  # from another model, whose weights do not fit it

@@ -1,0 +1,4 @@
+class ModelRegistry:
+    @staticmethod
+    def register_model(architecture, model):
+        pass
