@@ -10,6 +10,7 @@ import tomllib
 import msgspec
 import pytest
 from helpers import RECORDINGS, ROOT, put_empty_database, running_engine
+from test_transmla import checkpoint
 
 from orchestrator.analysis.findings import FINDINGS
 from orchestrator.cli.main import VERBS
@@ -77,6 +78,8 @@ def users_folder(tmp_path, sample_runs, quick_cli):
     for name in ("old_results", "new_results"):
         (tmp_path / name).mkdir()
         shutil.copy(RECORDINGS / "vllm-bench-serve.json", tmp_path / name)
+    (tmp_path / "converted").mkdir()
+    checkpoint(tmp_path / "converted")
     (tmp_path / "runs/sweeps/0").mkdir(parents=True)
     for name in ("sweep.json", "done"):
         (tmp_path / "runs/sweeps/0" / name).touch()

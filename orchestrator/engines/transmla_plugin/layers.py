@@ -5,6 +5,7 @@ from typing import Any
 
 torch = import_module("torch")
 _LATENT_NORMS = ("kv_a_layernorm", "q_a_layernorm")
+_READ_OF_EXPERTS = ("n_routed_experts", "n_shared_experts", "n_group")
 _BIASED_PROJECTIONS = ("q_proj", "kv_a_proj_with_mqa")
 
 
@@ -20,6 +21,8 @@ def make_dense(config: Any) -> None:
     config.first_k_dense_replace = config.num_hidden_layers
     config.moe_layer_freq = 1
     config.routed_scaling_factor = 1.0
+    for name in _READ_OF_EXPERTS:  # with trust_remote_code the config is the checkpoint's class, a Llama's
+        setattr(config, name, getattr(config, name, 1))
 
 
 def adapt_attention(model: Any, config: Any) -> None:

@@ -14,5 +14,9 @@ class DeepseekV3ForCausalLM(deepseek.DeepseekV3ForCausalLM):  # type: ignore[nam
         super().__init__(config, quant_config, prefix)
         layers.adapt_attention(self, config)
 
+    @classmethod
+    def get_model_config_for_expert_location(cls, config: Any) -> None:
+        """It has no experts to place."""
+
 
 EntryClass = DeepseekV3ForCausalLM
