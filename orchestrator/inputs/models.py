@@ -13,7 +13,7 @@ from orchestrator.config.shape_weights import weight_bytes
 from orchestrator.errors import UsageError, unknown
 from orchestrator.inputs.checkpoints import Checkpoint, folder_bytes, read_folder, read_hub
 from orchestrator.records.config import Config, ModelConfig
-from orchestrator.records.model import TRANSMLA_IMPORT, Model, Shape
+from orchestrator.records.model import Model, Shape
 
 HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
 _WHOLE_CONFIG = ("vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads")
@@ -47,10 +47,8 @@ def resolve_model(name: str, config: Config, catalog: Catalog, needs_shape: bool
     else:
         raise UsageError(f"model '{model.path}' is neither a folder nor a hub id (owner/name)")
     shape = _usable(name, with_changes(checkpoint.config, changes))
-    converted = any(str(kind).endswith("MLAForCausalLM") for kind in shape.get("architectures") or ())
-    imports = (TRANSMLA_IMPORT,) if converted else ()
     size_bytes = checkpoint.size_bytes if _has_same_weights(checkpoint.config, shape) else None
-    return Model(name, path, shape, model.tensor_parallel, imports, changes, checkpoint_bytes=size_bytes)
+    return Model(name, path, shape, model.tensor_parallel, changes, checkpoint_bytes=size_bytes)
 
 
 def _in_folder(folder: Path, described: Shape | None, changes: Shape) -> Checkpoint:
@@ -99,9 +97,7 @@ def _derived(name: str, base: str, entry: dict[str, Any], config: Config, catalo
     source = resolve_model(base, config, catalog)
     model = checked({**entry, "path": source.path}, ModelConfig, f"models.{name}.")
     shape = _usable(name, with_changes(source.config, model.config or {}))
-    return Model(
-        name, f"derived/{name}", shape, model.tensor_parallel, source.imports, shape, is_derived=True
-    )
+    return Model(name, f"derived/{name}", shape, model.tensor_parallel, shape, is_derived=True)
 
 
 def _usable(name: str, config: dict[str, Any]) -> dict[str, Any]:

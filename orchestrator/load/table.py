@@ -51,7 +51,12 @@ def tabulate(finished: Round, launch: int, round_number: int, blanks_are_tokens:
     rows, failures = [], []
     for reply in finished.replies:
         times_ns = np.frombuffer(reply.token_times_ns(blanks_are_tokens), np.int64)
-        row: dict[str, Any] = {"launch": launch, "round": round_number, "warmup": False, "request": reply.number}
+        row: dict[str, Any] = {
+            "launch": launch,
+            "round": round_number,
+            "warmup": False,
+            "request": reply.number,
+        }
         row |= _row(reply, times_ns, finished.started_ns)
         rows.append(_with_escort(row, reply, reply.escort) if reply.escort else row)
         failure = reply.problem()

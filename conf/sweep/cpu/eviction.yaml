@@ -11,7 +11,7 @@ workload:
   requests: 4
 rounds: 1
 kv_budget: 34560KiB  # 768 tokens: only the shortest batch fits
-quality: {items: 24, budget_s: 900}
+quality: {items: 24, budget_s: 720}
 compare: {budget_s: 900}
 backends:  # many CPUs are ten times slower at 16 bits
   kvpress: {args: {dtype: float32}}
