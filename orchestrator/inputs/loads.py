@@ -70,8 +70,8 @@ def expand_loads(config: Config, axes: dict[str, list[Any]]) -> list[tuple[dict[
             load = _from_file(workload, path, *read(path, bool(workload.trace), *selection, workload.turns))
         else:
             load = _synthetic(workload)
-        if load.has_images:
-            load = replace(load, workload=replace(load.workload, api="chat"))  # no other API takes them
+        if load.has_images or any(axes.get("images", ())):  # no other API takes them, and a grid has one API
+            load = replace(load, workload=replace(load.workload, api="chat"))
         workload = load.workload
         if workload.slots and workload.requests and "concurrency" not in axes:
             load = replace(

@@ -6,7 +6,7 @@ import select
 import socket
 import time
 from bisect import bisect_right
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 from itertools import chain
 from time import time_ns
@@ -80,7 +80,7 @@ class _Client:
         self.replies = [Reply(request, number) for number, request in enumerate(requests)]
         self.waiting = deque(part for reply in self.replies for part in (reply.escort, reply) if part)
         self.connections_per_slot = 2 if len(self.waiting) > len(requests) else 1
-        self.open_escorts = 0
+        self.open_parts: Counter[int] = Counter()  # by the number of each request that holds a slot
         self.has_filler = requests[-1].is_filler
         self.thinking: deque[Reply] = deque()  # later turns, by when they are due. Each holds its slot
         self.slots = min(concurrency or len(requests), len(requests))
@@ -136,18 +136,22 @@ class _Client:
             self._check_deadlines()
 
     def _top_up(self) -> None:
-        wanted = min(len(self.waiting), self.spares or self._free_slots() * self.connections_per_slot)
-        wanted += len(self.thinking)
+        for_slots = self._free_slots() * self.connections_per_slot + self._next_holds_its_slot()
+        wanted = min(len(self.waiting), self.spares or for_slots) + len(self.thinking)
         for _ in range(wanted - (len(self.connections) - len(self.busy))):
             connection = Connection(self.target, self.family, self.address, self.poller)
             self.connections[connection.fd] = connection
 
     def _free_slots(self) -> int:
-        return self.slots - len(self.busy) - len(self.thinking) + self.open_escorts
+        return self.slots - len(self.open_parts)
+
+    def _next_holds_its_slot(self) -> bool:
+        """It follows its escort."""
+        return bool(self.waiting) and self.waiting[0].number in self.open_parts
 
     def _next_queue(self) -> deque[Reply]:
         """That whose first request is due first."""
-        if not (self.waiting and self._free_slots()):
+        if not (self.waiting and (self._free_slots() or self._next_holds_its_slot())):
             return self.thinking
         is_turn_first = self.thinking and self.thinking[0].due_ns < self.waiting[0].due_ns
         return self.thinking if is_turn_first else self.waiting
@@ -166,11 +170,8 @@ class _Client:
                 wait_ns = min(early_ns, longest_ns)
                 break
             reply = queue.popleft()
-            if reply.is_escort:
-                self.open_escorts += 1
-            elif self.freed_ns and queue is self.waiting:
-                freed_ns = self.freed_ns.popleft()
-                reply.due_ns = reply.due_ns if reply.resends else freed_ns
+            if queue is self.waiting:
+                self._take_slot(reply)
             fd, connection = self.idle.popitem()  # the most recently used is the least likely to be stale
             self.busy[fd] = connection
             self.last_sent_ns, longest_ns = self.polled_ns, POLL_NS
@@ -180,6 +181,29 @@ class _Client:
                 self._lost(connection, error)
         self._top_up()
         return wait_ns
+
+    def _take_slot(self, reply: Reply) -> None:
+        if reply.number not in self.open_parts and self.freed_ns:
+            freed_ns = self.freed_ns.popleft()
+            reply.due_ns = reply.due_ns if reply.resends else freed_ns
+        elif reply.escort and not reply.resends:
+            reply.due_ns = reply.escort.due_ns
+        self.open_parts[reply.number] += 1
+
+    def _go_on_after(self, reply: Reply) -> None:
+        next_turn = reply.next_turn()
+        if next_turn:
+            self.replies.append(next_turn)
+            self.thinking.append(next_turn)
+        else:
+            self._leave_slot(reply)
+
+    def _leave_slot(self, reply: Reply) -> None:
+        self.open_parts[reply.number] -= 1
+        if not self.open_parts[reply.number]:
+            del self.open_parts[reply.number]
+            if not self.open_loop:
+                self.freed_ns.append(reply.ended_ns)
 
     def _poll(self, wait_ns: int) -> None:
         whole_ms = wait_ns // 1_000_000  # epoll would round up, and send late
@@ -208,17 +232,9 @@ class _Client:
     def _finish(self, connection: Connection) -> None:
         del self.busy[connection.fd]
         self.progress_ns = self.polled_ns
-        reply, next_turn = connection.reply, None
-        if reply:
-            reply.ended_ns = connection.read_ns
-            next_turn = reply.next_turn()
-        if next_turn:
-            self.replies.append(next_turn)
-            self.thinking.append(next_turn)
-        elif reply and reply.is_escort:
-            self.open_escorts -= 1
-        elif not self.open_loop:
-            self.freed_ns.append(connection.read_ns)
+        if connection.reply:
+            connection.reply.ended_ns = connection.read_ns
+            self._go_on_after(connection.reply)
         connection.reply, connection.complete = None, False
         if connection.keep_alive:
             self.idle[connection.fd] = connection

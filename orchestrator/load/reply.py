@@ -29,7 +29,7 @@ class Request(Struct, frozen=True, kw_only=True):
     cacheable_tokens: int = 0  # what a prefix cache may rightly serve
     keep_text: bool = False
     is_filler: bool = False  # it keeps the load up, and is sent only while an earlier request is open
-    escort: "Request | None" = None  # more of its prompt, which goes just before it and takes no slot
+    escort: "Request | None" = None  # more of its prompt, which goes just before it, in the same slot
     next_turn: "Callable[[Reply], Request] | None" = None  # makes it from this one's reply
     think_s: float = 0  # of a later turn: the pause after the reply before it
     due_s: float | None = None  # open loop: when to send, from the start of the round
@@ -87,10 +87,10 @@ def _text_of_part(part: object) -> str:
 class Reply:
     """Events are reduced to their times as they come: kept whole, a long round's would fill the memory."""
 
-    def __init__(self, request: Request, number: int = 0, is_escort: bool = False) -> None:
+    def __init__(self, request: Request, number: int = 0) -> None:
+        self.request = request
         self.number, self.turn = number, 1  # the turns of a conversation share its number
-        self.request, self.is_escort = request, is_escort
-        self.escort = Reply(request.escort, number, is_escort=True) if request.escort else None
+        self.escort = Reply(request.escort, number) if request.escort else None
         self.due_ns = 0  # open loop: by the schedule; closed loop: when a slot came free
         self.sent_ns = 0  # for the first time
         self.ended_ns = 0

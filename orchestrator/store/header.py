@@ -122,7 +122,8 @@ def changes(stored: Header, now: Header) -> Iterator[str]:
             yield from _differences(f"cell {index}: {field.name}", field.of(before), field.of(after))
 
 
-_NO_CHANGE = ("default_version", "checkpoint_bytes")  # the second becomes known as weights arrive
+# The second becomes known as weights arrive, and only earlier releases stored the third.
+_NO_CHANGE = ("default_version", "checkpoint_bytes", "imports")
 
 
 def _comparable(setups: dict[str, Any], stored: dict[str, Any] | None = None) -> dict[str, Any]:
