@@ -25,7 +25,7 @@ from orchestrator.workflows.planning import plan_of
 
 
 def main(url: str, served_model: str, result: str, *overrides: str) -> None:
-    config = compose(["model=smollm2-135m", "backend=vllm", *overrides], Catalog())
+    config = compose(["model=qwen2.5-vl-3b", "backend=vllm", *overrides], Catalog())
     (cell,) = plan_of(config, Catalog(), Hardware(has_gpu=False)).cells
     target, vocab_size = Target(url), cell.setup.model.config["vocab_size"]
     sampler = Sampler(target, engine_for("endpoint"), Gpus(""))
@@ -34,7 +34,9 @@ def main(url: str, served_model: str, result: str, *overrides: str) -> None:
         Path(result).write_text(json.dumps({"pause_s": longest_pause_s(CellRun(bench, cell))}))
         return
     deadline_s = time.monotonic() + config.timeouts.cell_s
-    requests = bench.prompter(cell, deadline_s).requests(schedule(cell.load, config.seed, None), 0)
+    prompter, started_s = bench.prompter(cell, deadline_s), time.monotonic()
+    requests = prompter.requests(schedule(cell.load, config.seed, None), 0)
+    encoding_s = time.monotonic() - started_s
     sampler.read()
     with sampler.during(1, interval_s=0.5, scrape_share=MEASURED_SCRAPE_SHARE):
         sent = bench.send(requests, None, 0, deadline_s)
@@ -42,6 +44,8 @@ def main(url: str, served_model: str, result: str, *overrides: str) -> None:
     to_parquet(table)  # part of a worker's cost
     invalid = why_invalid(table, sent.failures, None)
     figures = {"completed": table["error"].null_count, "invalid": invalid and invalid.reason}
+    figures["encoding_s"] = encoding_s
+    figures["mean_dispatch_lag_ms"] = table["dispatch_lag_ms"].to_numpy().mean()
     Path(result).write_text(json.dumps(figures | timings(table)))
 
 

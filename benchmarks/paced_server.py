@@ -43,6 +43,19 @@ CHOICE = {"index": 0, "text": " the", "logprobs": None, "finish_reason": None, "
 TOKEN, LAST_TOKEN = event([CHOICE]), event([CHOICE | {"finish_reason": "length"}])
 
 
+def prompt_tokens(request: dict) -> int:
+    """One for each id, word or image."""
+    prompt = request.get("prompt")
+    if prompt:
+        return len(prompt.split() if isinstance(prompt, str) else prompt)
+    tokens = 0
+    for message in request["messages"]:
+        content = message["content"]
+        parts = [{"text": content}] if isinstance(content, str) else content
+        tokens += sum(len(part.get("text", "image").split()) for part in parts)
+    return tokens
+
+
 class Peer:
     def __init__(self, connection: socket.socket, server: "Server") -> None:
         self.socket, self.server = connection, server
@@ -51,22 +64,21 @@ class Peer:
         self.arrived_ns = self.first_ns = self.tokens = self.sent = 0
 
     def on_url(self, url: bytes) -> None:
-        self.url, self.body = url, b""
+        self.url, self.body = url, bytearray()
 
     def on_body(self, body: bytes) -> None:
         self.body += body
 
     def on_message_complete(self) -> None:
-        if self.url != b"/v1/completions":
+        if not self.url.endswith(b"/completions"):
             page = self.server.truth() if self.url == b"/truth" else {"data": [{"id": "paced"}]}
             status = b"200 OK" if self.url in (b"/truth", b"/v1/models", b"/health") else b"404 Not Found"
             body = json.dumps(page).encode()
             self.socket.sendall(b"HTTP/1.1 %b\r\nContent-Length: %d\r\n\r\n%b" % (status, len(body), body))
             return
         request = json.loads(self.body)
-        prompt = request["prompt"]
         self.tokens, self.sent = request["max_tokens"], 0
-        usage = {"prompt_tokens": len(prompt.split() if isinstance(prompt, str) else prompt)}
+        usage = {"prompt_tokens": prompt_tokens(request)}
         usage |= {"completion_tokens": self.tokens, "total_tokens": usage["prompt_tokens"] + self.tokens}
         self.ending = LAST_TOKEN + event([], usage=usage) + chunk("[DONE]") + b"0\r\n\r\n"
         self.socket.sendall(HEAD)
