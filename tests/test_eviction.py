@@ -58,9 +58,7 @@ def test_a_press_is_asked_until_it_is_judged_and_joined_to_the_bound_of_its_rate
     assert (bound["mean_input_tokens"], bound["completed"], bound["recall_items"]) == (480, 12, None)
     sent = {(len(r["prompt"]), r["max_tokens"]) for r in project.engines()[0]["requests"][1:]}
     assert sent == {(480, 20), (240, 1), (240, 20), (360, 1), (120, 20), (420, 1), (60, 20)}
-    known = (
-        r"cut keeps its recall up to 4x \(100% against 100%\), which would buy at most ([\d.]+)x on server"
-    )
+    known = r"cut keeps its recall up to 4x \(100% against 100%\), a rate .*? most ([\d.]+)x \(.*?\) on"
     gain = float(re.search(rf"{known}[^;]*; it loses recall at 8x \(0% against 100%\)", printed)[1])
     plain = one(rows, backend="server", compression=1)
     assert gain > 1.5

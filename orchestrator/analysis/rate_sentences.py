@@ -19,6 +19,7 @@ def about_a_press(ladder: Ladder, bounds: Sequence[Bounds]) -> str:
         return f"{opening} was not checked for quality.{_memory(ladder)}"
     if base_recall < LEAST_TELLING_RECALL:
         return f"{opening} cannot be judged: even uncompressed, the model recalls only {base_recall:.0%}."
+    bounds = [found for found in bounds if found.are_for(ladder)]
     sentences = [f"{opening} {_recall(ladder, 'known', bounds)}."]
     if any("unknown" in rung.recall for rung in ladder.rungs):
         sentences.append(f"With the question unknown, it {_recall(ladder, 'unknown', bounds)}.")
@@ -26,11 +27,11 @@ def about_a_press(ladder: Ladder, bounds: Sequence[Bounds]) -> str:
 
 
 def about_bounds(bounds: Bounds) -> str:
-    figures = ", ".join(f"{point.speedup:.2f}x at rate {_rate(point.new)}" for point in bounds.points)
+    figures = ", ".join(f"{_speedup(point)} at rate {_rate(point.new)}" for point in bounds.points)
     launches = min(side.launches or 1 for point in bounds.points for side in (point.base, point.new))
     return (
-        f"{_at_length(bounds.base)}eviction would buy at most {figures} ({bounds.measure}, over "
-        f"{counted(launches, 'launch')}). This is an upper bound, and says nothing of quality."
+        f"{_at_length(bounds.base)}eviction would buy at most {figures}. That is an upper bound on "
+        f"{bounds.measure} (90% intervals, {counted(launches, 'launch')}), and says nothing of quality."
     )
 
 
@@ -43,14 +44,15 @@ def _recall(ladder: Ladder, mode: RecallMode, bounds: Sequence[Bounds]) -> str:
     parts = []
     if kept:
         best = kept[-1]
-        gain = _gain(best, [found for found in bounds if found.are_for(ladder)])
+        gain = _gain(best, bounds)
         extent = "at" if unsettled and unsettled[0].rate < best.rate else "up to"
         parts.append(f"keeps its recall {extent} {_rate(best.result)}x ({_figures(best, mode)}){gain}")
     if unsettled:
         each = [f"{_rate(rung.result)}x ({_figures(rung, mode)})" for rung in unsettled]
         parts.append(f"needs more items to be judged at {', '.join(each)}")
     if lost:
-        parts.append(f"loses recall at {_rate(lost[0].result)}x ({_figures(lost[0], mode)})")
+        gain = "" if kept or mode == "unknown" else _gain(lost[0], bounds)
+        parts.append(f"loses recall at {_rate(lost[0].result)}x ({_figures(lost[0], mode)}){gain}")
     return "; it ".join(parts) or "was not checked"
 
 
@@ -58,15 +60,19 @@ def _gain(rung: Rung, bounds: Sequence[Bounds]) -> str:
     if has_finding(rung.result, memory_not_freed):
         return ""
     points = filter(None, (found.at(rung.rate) for found in bounds))
-    gains = " and ".join(map(_bound, points))
-    return f", which would buy at most {gains}" if gains else ""
+    gains = " and ".join(_bound(point, rung) for point in points)
+    return f", a rate that would buy at most {gains}" if gains else ""
 
 
-def _bound(point: Point) -> str:
+def _bound(point: Point, rung: Rung) -> str:
     settings = "".join(f" {axis}={value}" for axis, value in (point.base.settings or {}).items())
+    rate = "" if _rate(point.new) == _rate(rung.result) else f", as measured at rate {_rate(point.new)}"
+    return f"{_speedup(point)} on {point.base.backend}{settings}{rate}"
+
+
+def _speedup(point: Point) -> str:
     low, high = point.plain_interval
-    doubt = f"{low:.2f} to {high:.2f}, measured at rate {_rate(point.new)}"
-    return f"{point.speedup:.2f}x on {point.base.backend}{settings} ({doubt})"
+    return f"{point.speedup:.2f}x ({low:.2f} to {high:.2f})"
 
 
 def _figures(rung: Rung, mode: RecallMode) -> str:

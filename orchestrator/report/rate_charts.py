@@ -28,9 +28,9 @@ def recall_by_rate(contents: Contents) -> Iterator[Chart]:
     legend = _legend(ladder.press for found in by_place.values() for ladder in found)
     points = contents.policy.quality_threshold_pct
     caption = (
-        "Rate 1 is the uncompressed cache, on the same items. Whiskers are 90% intervals of the paired "
-        f"difference from it. The dashed line lies {points:g} points below it. Hollow points are shown to "
-        "lose more than that."
+        f"Rate 1 is the uncompressed cache, and the dashed line lies {points:g} points below it. A press may "
+        "have had fewer items. Its whisker is the 90% interval of the paired difference on those, and a "
+        f"hollow point is shown to lose over {points:g} points."
     )
     for mode, title in _MODE_TITLES.items():
         panels = []
