@@ -1,6 +1,7 @@
 """Reads the records of a user's CSV, JSON or JSON Lines file, as people really save them."""
 
 import csv
+import io
 import json
 import math
 import re
@@ -19,8 +20,19 @@ MAX_FILE_BYTES = 2**30
 MAX_TITLE_LINES = 20
 JSON_SUFFIXES, CSV_SUFFIXES = (".json", ".jsonl", ".ndjson"), (".csv", ".tsv")
 _START_OF_A_RECORD = re.compile(r"[^\s,\ufeff]")
+# Not 1,000 or 1.000: either is one or a thousand, depending on who saved it.
+_WHOLE_NUMBER = re.compile(r"(\d{1,12})(?:[.,]00?)?|(\d(?:\.\d+)?[eE]\+?\d\d?)")
 _NO_SEPARATOR = "\x1f"
+_LFS_POINTER = b"version https://git-lfs."
 T = TypeVar("T")
+
+
+class MissingColumns(UsageError):
+    """No line is the header. `missing` has the columns that the likeliest line lacks."""
+
+    def __init__(self, message: str, missing: list[Sequence[str]]) -> None:
+        super().__init__(message)
+        self.missing = missing
 
 
 @dataclass(slots=True)
@@ -41,13 +53,10 @@ class FileRecord:
         return None
 
     def count(self, names: Sequence[str], most: int) -> int:
-        # Not 1,000 or 1.000: either is one or a thousand, depending on who saved it.
-        match = re.fullmatch(
-            r"(\d{1,12})(?:[.,]00?)?|(\d(?:\.\d+)?[eE]\+?\d\d?)", str(self.get(names)).strip()
-        )
+        match = _WHOLE_NUMBER.fullmatch(str(self.get(names)).strip())
         value = float(match[1] or match[2]) if match else math.inf
         if value > most or not value.is_integer():
-            raise self._wrong(names, f"a whole number up to {most}, without separators")
+            raise self.wrong(names, f"a whole number up to {most}, without separators")
         return int(value)
 
     def number(self, names: Sequence[str]) -> float:
@@ -57,7 +66,7 @@ class FileRecord:
         except ValueError:
             value = math.nan
         if not math.isfinite(value):
-            raise self._wrong(names, "a number")
+            raise self.wrong(names, "a number")
         return value
 
     def typed(self, name: str, kind: type[T]) -> T:
@@ -66,7 +75,7 @@ class FileRecord:
         except msgspec.ValidationError as error:
             raise self.error(f"{name} is not in a form that this version reads ({error})") from None
 
-    def _wrong(self, names: Sequence[str], expected: str) -> UsageError:
+    def wrong(self, names: Sequence[str], expected: str) -> UsageError:
         value = self.get(names)
         return self.error(
             f"{names[0]} must be {expected}, but is {'missing' if value is None else repr(value)[:40]}"
@@ -83,11 +92,13 @@ def named_fields(record: dict[str, Any]) -> dict[str, Any]:
 
 
 @contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
+def open_text(path: Path, of_any_size: bool = False) -> Iterator[TextIO]:
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
+        if path.stat().st_size > MAX_FILE_BYTES and not of_any_size:
             raise UsageError(f"{path} is past the limit of 1 GiB; keep the part that you need")
-        with path.open(encoding="utf-8-sig") as file:
+        with path.open("rb") as raw, io.TextIOWrapper(raw, encoding="utf-8-sig") as file:
+            if raw.peek().startswith(_LFS_POINTER):
+                raise UsageError(f"{path} is only a Git LFS pointer; get the file itself with git lfs pull")
             yield file
     except UnicodeError:
         raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8") from None
@@ -125,10 +136,12 @@ def json_records(path: Path) -> Iterator[FileRecord]:
         yield record
 
 
-def csv_records(path: Path, columns: Sequence[Sequence[str]]) -> Iterator[FileRecord]:
+def csv_records(
+    path: Path, columns: Sequence[Sequence[str]], of_any_size: bool = False
+) -> Iterator[FileRecord]:
     """`columns` gives each needed column's names. They show which line is the header, and its separator."""
     csv.field_size_limit(MAX_FILE_BYTES)
-    with open_text(path) as file:
+    with open_text(path, of_any_size) as file:
         header_line, separator, names = _find_header(path, file, columns)
         reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=True)
         record = FileRecord(path, header_line + 1, {})
@@ -155,6 +168,7 @@ def csv_records(path: Path, columns: Sequence[Sequence[str]]) -> Iterator[FileRe
 
 
 def _find_header(path: Path, file: TextIO, columns: Sequence[Sequence[str]]) -> tuple[int, str, list[str]]:
+    fewest_missing = list(columns)
     for line, text in zip(range(1, MAX_TITLE_LINES + 2), file, strict=False):
         # A file of one column has no separator, so its commas are text.
         for separator in (_NO_SEPARATOR, *",;\t|"):
@@ -162,10 +176,15 @@ def _find_header(path: Path, file: TextIO, columns: Sequence[Sequence[str]]) -> 
                 field_name(name)
                 for name in next(csv.reader([text], delimiter=separator, skipinitialspace=True))
             ]
-            if all(set(spellings) & set(names) for spellings in columns):
+            missing = [spellings for spellings in columns if set(spellings).isdisjoint(names)]
+            fewest_missing = min(fewest_missing, missing, key=len)
+            if not missing:
                 twice = [name for spellings in columns for name in spellings if names.count(name) > 1]
                 if twice:
                     raise UsageError(f"{path}, line {line}: two columns are named {twice[0]}; rename one")
                 return line, separator, names
     wanted = ", ".join(spellings[0] for spellings in columns)
-    raise UsageError(f"{path}, line 1: expected a header with the columns {wanted}")
+    message = f"{path}, line 1: expected a header with the columns {wanted}"
+    if len(fewest_missing) < len(columns):
+        message += f"; there is none named {' or '.join(fewest_missing[0])}"
+    raise MissingColumns(message, fewest_missing)
