@@ -36,7 +36,7 @@ def prompt_blocks(record: FileRecord, input_len: int, block_tokens: int) -> tupl
         ids = _ids(record, "hash_ids")
     if len(ids) > math.ceil(input_len / block_tokens):
         raise record.error(f"{len(ids)} hash_ids are too many for {input_len} tokens, at {block_tokens} each")
-    return tuple(str(block).removesuffix(".0") for block in ids)
+    return ids
 
 
 def _stated_block_tokens(record: FileRecord) -> int:
@@ -46,11 +46,18 @@ def _stated_block_tokens(record: FileRecord) -> int:
     return block_tokens
 
 
-def _ids(record: FileRecord, name: str) -> list[int | float | str]:
-    ids = record.fields.get(name) or []
+def _ids(record: FileRecord, name: str) -> tuple[str, ...]:
+    ids = record.fields.get(name)
+    if not ids:
+        return ()
     if isinstance(ids, str):  # a cell of a table
         with suppress(ValueError, RecursionError):
             ids = json.loads(ids)
-    if not isinstance(ids, list) or not set(map(type, ids)) <= {int, float, str}:
+    if not isinstance(ids, list):
         raise record.wrong([name], "a list of ids")
-    return ids
+    kinds = set(map(type, ids))
+    if kinds == {int}:  # the usual case, and a trace has millions
+        return tuple(map(str, ids))
+    if not kinds <= {int, float, str}:
+        raise record.wrong([name], "a list of numbers or strings")
+    return tuple(str(block).removesuffix(".0") for block in ids)

@@ -11,10 +11,12 @@ from orchestrator.errors import UsageError
 from orchestrator.inputs.record_files import (
     CSV_SUFFIXES,
     JSON_SUFFIXES,
+    MAX_TITLE_LINES,
     FileRecord,
     MissingColumns,
     csv_records,
     json_records,
+    open_text,
 )
 from orchestrator.inputs.trace_blocks import MOONCAKE_BLOCK_TOKENS, prompt_blocks, tokens_per_block
 from orchestrator.inputs.trace_times import NO_ARRIVAL_TIMES, TIME_NAMES, arrival_clock
@@ -37,11 +39,23 @@ _INPUT_NAMES, _OUTPUT_NAMES = zip(*_LENGTH_NAMES, strict=True)
 
 def read_trace(path: Path, requests: int | None, max_input_len: int | None) -> list[Item]:
     """The first `requests` usable rows, in order of time, from time zero."""
+    too_many = UsageError(f"{path} has over {MAX_REQUESTS:,} requests; take the first with workload.requests")
+    if not (requests or max_input_len) and _has_too_many_rows(path):
+        raise too_many
     usable = _items(path, max_input_len or MAX_INPUT_LEN)
     items = sorted(islice(usable, requests or MAX_REQUESTS + 1), key=lambda item: item.due_s or 0)
     if len(items) > MAX_REQUESTS:
-        raise UsageError(f"{path} has over {MAX_REQUESTS:,} requests; take the first with workload.requests")
+        raise too_many
     return [replace(item, due_s=round((item.due_s or 0.0) - (items[0].due_s or 0.0), 6)) for item in items]
+
+
+def _has_too_many_rows(path: Path) -> bool:
+    """Counting a table's lines is far quicker than reading them."""
+    if path.suffix.lower() not in CSV_SUFFIXES:
+        return False
+    with open_text(path, of_any_size=True) as file:
+        rows = filter(str.strip, file)
+        return any(islice(rows, MAX_TITLE_LINES + 1 + MAX_REQUESTS, None))
 
 
 def _items(path: Path, max_input_len: int) -> Iterator[Item]:
