@@ -10,6 +10,7 @@ from orchestrator.analysis.efficiency import hourly_cost, usable_price
 from orchestrator.analysis.identity import lines_along
 from orchestrator.analysis.judge import Judge
 from orchestrator.analysis.policy import Policy
+from orchestrator.analysis.realism import why_unranked
 from orchestrator.records.config import Price
 from orchestrator.records.field import Field
 from orchestrator.records.result import (
@@ -38,6 +39,7 @@ class Rival(Struct, frozen=True):
 class Ranking(Struct, frozen=True, kw_only=True):
     candidates: list[CellResult]  # those that have figures
     unmeasured: int  # those that failed or were invalid
+    unranked: list[str]  # for each that is no candidate although it has figures, the reason
     leader: CellResult | None  # None if nothing meets the limits
     rivals: list[Rival]  # the others that meet them, best first
     price: Price  # set if every candidate has one, and cost decides
@@ -70,11 +72,20 @@ def choice_axes(policy: Policy, with_load: bool) -> tuple[Field, ...]:
 
 def rank(candidates: Sequence[CellResult], policy: Policy, price: Price) -> Ranking:
     timed = [result for result in candidates if OUTPUT_THROUGHPUT.name in result.per_launch]
+    unranked = why_unranked(timed)
+    timed = [result for result in timed if id(result) not in unranked]
     price = usable_price(price, timed)
     if not all(hourly_cost(result, price) for result in timed):
         price = None
     unmeasured = sum(result.is_broken for result in candidates)
-    ranking = Ranking(candidates=timed, unmeasured=unmeasured, leader=None, rivals=[], price=price)
+    ranking = Ranking(
+        candidates=timed,
+        unmeasured=unmeasured,
+        unranked=list(unranked.values()),
+        leader=None,
+        rivals=[],
+        price=price,
+    )
     eligible = sorted(
         (result for result in timed if result.meets_limits), key=ranking.efficiency, reverse=True
     )
@@ -92,6 +103,8 @@ def rank(candidates: Sequence[CellResult], policy: Policy, price: Price) -> Rank
 def pareto_front(results: Sequence[CellResult]) -> list[CellResult]:
     """Those that no other beats both per GPU and per user."""
     known = [result for result in results if result.output_throughput_per_user and result.can_be_served]
+    unranked = why_unranked(known)
+    known = [result for result in known if id(result) not in unranked]
     known.sort(key=lambda result: (result.output_throughput_per_user, per_device(result)), reverse=True)
     front: list[CellResult] = []
     for result in known:

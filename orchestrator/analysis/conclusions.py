@@ -18,6 +18,7 @@ from orchestrator.analysis.naming import further_axes
 from orchestrator.analysis.pairing import compression_pairs
 from orchestrator.analysis.policy import Policy
 from orchestrator.analysis.rate_sentences import about_a_press, about_bounds
+from orchestrator.analysis.realism import caveat_on_speed, why_acceptance_differs
 from orchestrator.analysis.recall import paired_marks
 from orchestrator.analysis.recommendation import recommend
 from orchestrator.analysis.stopping import LEAST_LAUNCHES_FOR_ALARM
@@ -48,6 +49,7 @@ def with_conclusions(sweep: SweepResults, policy: Policy) -> SweepResults:
         for curve in curves
         if not curve.new.is_bound
     ]
+    sentences += _not_claimed(compression_pairs(sweep.cells), COMPRESSION_METHOD, further)
     bounds = serving_bounds(curves)
     for ladder in ladders(sweep.cells, policy):
         sentences.append(
@@ -58,6 +60,7 @@ def with_conclusions(sweep: SweepResults, policy: Policy) -> SweepResults:
     for comparison in backend_comparisons(sweep):
         sentences += [_about_backends(curve, further) for curve in backend_curves(comparison, policy)]
         sentences += _not_compared(comparison)
+        sentences += _not_claimed(comparison, BACKEND, further)
     return replace(sweep, conclusions=recommendations + sentences)
 
 
@@ -73,6 +76,7 @@ def _about_compression(curve: Curve, further: list[Field], broken: list[CellResu
         answer = _where_it_pays(curve.points, _catches(curve, broken, has_dropped)) + _unsettled(
             method, may_pay
         )
+    answer = f"{answer} {caveat_on_speed(curve.new)}".strip()
     return f"{subject}: {method} {_speeds(curve, 'no compression')}. {answer} {_quality(curve, has_dropped)}"
 
 
@@ -85,6 +89,7 @@ def _about_backends(curve: Curve, further: list[Field]) -> str:
     for name, of_base in ((curve.base.backend, True), (backend, False)):
         if _misses_limits(curve, of_base):
             answer += f" {name} {_misses_limits(curve, of_base)}."
+    answer = f"{answer} {caveat_on_speed(curve.new)}".strip()
     return (
         f"{subject}: {backend} {_speeds(curve, curve.base.backend)}. {answer} {_quality(curve, has_dropped)}"
     )
@@ -101,6 +106,19 @@ def _not_compared(comparison: Sequence[Pair]) -> list[str]:
         for (base_backend, new_backend), found in differences.items()
         if all(found)
     ]
+
+
+def _not_claimed(pairs: Sequence[Pair], along: Field, further: list[Field]) -> list[str]:
+    """For the pairs that their curve leaves out, although they are alike."""
+    named_by = [axis for axis in (MODEL, BACKEND, COMPRESSION_METHOD) if axis is not along]
+    sentences = []
+    for base, new in pairs:
+        reason = base and new and not why_different(base, new, along) and why_acceptance_differs([base, new])
+        if new and reason:
+            length = f" at {new.input_len:,} input tokens" if new.input_len else ""
+            subject = _subject(new, named_by, further)
+            sentences.append(f"{subject}: no speed-up is given for {along.of(new)}{length}: {reason}.")
+    return sentences
 
 
 def _subject(result: CellResult, named_by: list[Field], further: list[Field]) -> str:

@@ -12,6 +12,7 @@ from orchestrator.analysis.judge import Judge
 from orchestrator.analysis.launch_design import BothSides
 from orchestrator.analysis.pairing import compression_pairs, pair_up
 from orchestrator.analysis.policy import Policy
+from orchestrator.analysis.realism import why_acceptance_differs
 from orchestrator.analysis.run_findings import load_bound
 from orchestrator.analysis.statistics import log_change
 from orchestrator.analysis.stopping import LEAST_LAUNCHES_FOR_ALARM
@@ -114,7 +115,9 @@ def _lines_by_length(pairs: Sequence[BothSides], along: Field) -> Iterator[list[
     usable = [
         new
         for base, new in pairs
-        if _has_speed(base) and _has_speed(new) and not why_different(base, new, along)
+        if _has_speed(base)
+        and _has_speed(new)
+        and not (why_different(base, new, along) or why_acceptance_differs([base, new]))
     ]
     for line in lines_along(usable, INPUT_LEN):
         line.sort(key=lambda result: result.input_len or 0)

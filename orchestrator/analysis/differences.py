@@ -6,7 +6,7 @@ from os.path import commonprefix
 
 from orchestrator.analysis.identity import known_to_differ
 from orchestrator.analysis.setups import ENGINE_SETTINGS, KERNELS
-from orchestrator.records.result import CellResult, fields_of
+from orchestrator.records.result import ACCEPTANCE_LENGTH, ACCEPTANCE_RATE, CellResult, fields_of
 from orchestrator.records.sweep import SetupDescription
 
 MOST_IN_A_SECTION = 8
@@ -33,6 +33,7 @@ def what_differed(base: CellResult, new: CellResult, setups: Mapping[str, SetupD
     sections = {name: _section(name, before[name], after[name]) for name in before if name in after}
     kernels = sections.pop(KERNELS, None)
     lines = [
+        *_speculation(base, new),
         *_facts(base, new, CellResult.attention_backend, CellResult.kv_cache_dtype),
         kernels,
         *_facts(base, new, CellResult.kv_capacity_tokens),
@@ -48,6 +49,15 @@ def what_differed(base: CellResult, new: CellResult, setups: Mapping[str, SetupD
 def _facts(base: CellResult, new: CellResult, *attributes: object) -> Iterator[str]:
     for field in known_to_differ(base, new, fields_of(*attributes)):
         yield f"{field.name}: {field.of(base)} -> {field.of(new)}"
+
+
+def _speculation(base: CellResult, new: CellResult) -> Iterator[str]:
+    if base.speculation != new.speculation:
+        yield f"speculation: {base.speculation or 'none'} -> {new.speculation or 'none'}"
+    for field in known_to_differ(base, new, (ACCEPTANCE_LENGTH, ACCEPTANCE_RATE)):
+        before, after = field.of(base), field.of(new)
+        if abs(after - before) > MOVED * before:
+            yield f"{field.name}: {before:.3g} -> {after:.3g}"
 
 
 def _section(title: str, before: dict[str, str], after: dict[str, str]) -> str | None:

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from msgspec.structs import replace
 
-from orchestrator.analysis import kv_findings, round_findings, run_findings
+from orchestrator.analysis import kv_findings, realism, round_findings, run_findings
 from orchestrator.analysis.identity import lines_along, why_different
 from orchestrator.analysis.pairing import uncompressed_among
 from orchestrator.analysis.policy import Policy
@@ -18,6 +18,8 @@ FINDINGS = (
     kv_findings.cache_grows,
     kv_findings.rates_collapse,
     kv_findings.not_kv_bound,
+    realism.unrealistic_acceptance,
+    realism.unrealistic_routing,
     kv_findings.kv_bound,
     kv_findings.compression_not_applied,
     kv_findings.memory_not_freed,

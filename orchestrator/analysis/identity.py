@@ -8,6 +8,7 @@ from operator import attrgetter
 
 import msgspec
 
+from orchestrator.analysis.realism import why_speculation_differs
 from orchestrator.records.config import Workload
 from orchestrator.records.field import Field
 from orchestrator.records.result import (
@@ -113,7 +114,7 @@ def why_different(base: CellResult, new: CellResult, along: Field) -> str | None
         if fields:
             values = (f"{field.name} {field.of(base)} against {field.of(new)}" for field in fields)
             reasons.append(f"other {what}: {', '.join(values)}")
-    return "; ".join(reasons) or None
+    return "; ".join(filter(None, [*reasons, why_speculation_differs(base, new)])) or None
 
 
 def known_to_differ(base: CellResult, new: CellResult, fields: Iterable[Field]) -> list[Field]:

@@ -2,6 +2,7 @@
 
 from msgspec.structs import asdict
 
+from orchestrator.config import shape
 from orchestrator.engines import engine_for
 from orchestrator.records.method import BOUND
 from orchestrator.records.plan import Cell, Setup
@@ -12,6 +13,7 @@ _BOUND_NOTE = "an upper bound on what eviction at this rate could buy; the engin
 
 def planned_result(cell: Cell) -> CellResult:
     setup, skip = cell.setup, cell.skip
+    engine = engine_for(setup.backend.kind)
     notes = [stand_in_note(setup), _BOUND_NOTE if cell.method.kind == BOUND else None]
     return CellResult(
         **asdict(cell.workload),
@@ -30,7 +32,9 @@ def planned_result(cell: Cell) -> CellResult:
         compression_method=cell.method_name,
         compression_kind=cell.method.kind,
         evicts=cell.method.evicts,
-        is_reference=engine_for(setup.backend.kind).is_reference,
+        is_reference=engine.is_reference,
+        speculation=engine.speculation(setup.backend),
+        has_experts=shape.has_experts(setup.model.config),
         interim_checks=cell.interim_checks,
         status="skipped" if skip else "planned",
         cause=skip.cause if skip else None,

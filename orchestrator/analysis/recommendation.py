@@ -9,6 +9,7 @@ from orchestrator.analysis.identity import BASIC_AXES, lines_along, varying
 from orchestrator.analysis.kv_findings import quality_drop
 from orchestrator.analysis.naming import further_axes, label
 from orchestrator.analysis.policy import Policy
+from orchestrator.analysis.realism import caveat_on_speed
 from orchestrator.analysis.subject import has_finding
 from orchestrator.records.config import Price
 from orchestrator.records.field import Field
@@ -23,35 +24,59 @@ def recommend(
     results: Sequence[CellResult], policy: Policy, price: Price
 ) -> tuple[list[CellResult], list[str]]:
     """Copies with their fields, and a paragraph for each choice."""
-    rankings = [rank(candidates, policy, price) for candidates in choices(results, policy)]
+    all_choices = choices(results, policy)
+    rankings = [rank(candidates, policy, price) for candidates in all_choices]
     best = {id(ranking.leader) for ranking in rankings}
     lines = [line for line in lines_along(results, *choice_axes(policy, with_load=True)) if len(line) > 1]
     on_front = {id(result) for line in lines for result in pareto_front(line)}
     marked = [replace(result, best=id(result) in best, pareto=id(result) in on_front) for result in results]
     axes = [axis for axis in (*BASIC_AXES, *further_axes(results)) if axis not in _IMPLIED]
-    return marked, [_paragraph(ranking, axes) for ranking in rankings if ranking.candidates]
+    paragraphs = []
+    for ranking, alternatives in zip(rankings, all_choices, strict=True):
+        if ranking.candidates:
+            paragraphs.append(_paragraph(ranking, axes))
+        elif ranking.unranked:
+            paragraphs.append(f"{_subject(alternatives, axes)}: none is recommended. {_unranked(ranking)}")
+    return marked, paragraphs
 
 
-def _paragraph(ranking: Ranking, axes: list[Field]) -> str:
-    candidates, leader = ranking.candidates, ranking.leader
+def _subject(candidates: list[CellResult], axes: list[Field]) -> str:
     differing = varying(candidates, axes)
     common = [
         axis
         for axis in axes
         if axis not in differing and (axis in (MODEL, INPUT_LEN) or axis not in BASIC_AXES)
     ]
+    return " ".join(filter(None, [label(candidates[0], common), _limits(candidates[0])]))
+
+
+def _unranked(ranking: Ranking) -> str:
+    if not ranking.unranked:
+        return ""
+    reasons = "; ".join(dict.fromkeys(ranking.unranked))
+    return f"{counted(len(ranking.unranked), 'cell')} could not be ranked: {reasons}."
+
+
+def _paragraph(ranking: Ranking, axes: list[Field]) -> str:
+    candidates, leader = ranking.candidates, ranking.leader
+    differing = varying(candidates, axes)
     if _CONCURRENCY in differing:
         differing = [axis for axis in differing if axis is not _REQUESTS]
 
     def name(result: CellResult) -> str:
         return label(result, differing) or result.backend
 
-    subject = " ".join(filter(None, [label(candidates[0], common), _limits(candidates[0])]))
+    subject = _subject(candidates, axes)
     if not leader:
-        return f"{subject}: {_none_meets(candidates, name(_nearest(candidates)))}"
+        return (
+            f"{subject}: {_none_meets(candidates, name(_nearest(candidates)))} {_unranked(ranking)}".strip()
+        )
     claim = "is best"
     if len(candidates) == 1:
-        claim = "meets the limits" if leader.limits_ms else "is the only one that was measured"
+        only = (
+            "is the only one that can be ranked" if ranking.unranked else "is the only one that was measured"
+        )
+        claim = "meets the limits" if leader.limits_ms else only
     sentences = [
         f"{subject}: {name(leader)} {claim}, with {_figures(leader, ranking)}{_catch(leader, ranking)}."
     ]
@@ -63,6 +88,7 @@ def _paragraph(ranking: Ranking, axes: list[Field]) -> str:
         sentences.append(f"{missing} of {len(candidates)} did not meet the limits.")
     if ranking.unmeasured:
         sentences.append(f"{ranking.unmeasured} more could not be measured, and may be better.")
+    sentences += filter(None, [_unranked(ranking), caveat_on_speed(leader)])
     if leader.serve_command:
         sentences.append(f"To serve it: {leader.serve_command}")
     return " ".join(sentences)

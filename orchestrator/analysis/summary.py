@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import asdict, replace
 
+from orchestrator.analysis.acceptance import acceptance
 from orchestrator.analysis.buffering import buffered_share, without_unproven_times
 from orchestrator.analysis.efficiency import with_efficiency
 from orchestrator.analysis.metrics import (
@@ -28,6 +29,8 @@ from orchestrator.analysis.recall import with_recall
 from orchestrator.records.failure import Cause
 from orchestrator.records.measurement import Measurement, Readings, Sample
 from orchestrator.records.result import (
+    ACCEPTANCE_LENGTH,
+    ACCEPTANCE_RATE,
     MAX_RATE,
     MAX_USERS,
     MEAN_LATENCIES,
@@ -90,7 +93,7 @@ def launch_figures(measurement: Measurement, all_requests: pa.Table) -> dict[str
     """The launch is the replicate, so comparisons need each one's own figures."""
     requests = measured(without_unproven_times(all_requests))
     searched = {MAX_RATE.name: measurement.max_rate, MAX_USERS.name: measurement.max_users}
-    figures = timings(requests) | asdict(measurement.facts) | searched
+    figures = timings(requests) | asdict(measurement.facts) | searched | acceptance([measurement])
     return {metric: float(f"{value:.7g}") for metric, value in figures.items() if metric in RULES and value}
 
 
@@ -173,9 +176,12 @@ def _with_samples(result: CellResult, samples: Sequence[Sample]) -> CellResult:
 
 
 def _with_timings(result: CellResult, launches: Sequence[Measurement], requests: pa.Table) -> CellResult:
-    figures: dict[str, Any] = timings(requests)
+    figures: dict[str, Any] = timings(requests) | acceptance(launches)
     # A figure that one launch could not prove is not compared on the strength of the others.
     unproven = {field.name for field in _NEED_A_TRUE_STREAM if field.name not in figures}
+    for field in (ACCEPTANCE_RATE, ACCEPTANCE_LENGTH):
+        if not all(field.name in launch.figures for launch in launches):
+            unproven.add(field.name)
     per_launch = {
         metric: values for metric, values in _per_launch(launches).items() if metric not in unproven
     }

@@ -34,7 +34,8 @@ _QUALITY = fields_of(
     CellResult.recall_items,
     CellResult.probability_drift,
 )
-_IN_PERCENT = fields_of(CellResult.kv_usage_peak, CellResult.attainment)
+_ACCEPTANCE = fields_of(CellResult.acceptance_rate, CellResult.acceptance_length)
+_IN_PERCENT = fields_of(CellResult.kv_usage_peak, CellResult.attainment, CellResult.acceptance_rate)
 _HEADINGS = {
     field_of(CellResult.attainment): "in limits\n%",
     field_of(CellResult.request_throughput): "served\nrequests/s",
@@ -90,7 +91,9 @@ def _figures(results: Sequence[CellResult]) -> list[Field]:
     is_compressed = any(result.compression_method not in (UNCOMPRESSED, None) for result in results)
     cache = fields_with_a_value(_CACHE, results) or _WITHOUT_A_CACHE
     compression = _COMPRESSION if is_compressed else ()
-    return telling_figures([*LEADING_FIGURES, *_LATENCY, *cache, *compression, *_QUALITY], results)
+    return telling_figures(
+        [*LEADING_FIGURES, *_LATENCY, *_ACCEPTANCE, *cache, *compression, *_QUALITY], results
+    )
 
 
 def _print_table(results: Sequence[CellResult], axes: Sequence[Field], fields: Sequence[Field]) -> None:

@@ -85,6 +85,15 @@ def is_float32(engine_args: dict[str, Any]) -> bool:
     return engine_args.get("dtype") in ("float32", "float")
 
 
+def has_experts(config: Shape) -> bool:
+    """A dense model in DeepSeek's format names experts that no layer uses."""
+    shape = text_shape(config)
+    counts = [shape.get(key) for key in ("n_routed_experts", "num_experts", "num_local_experts")]
+    dense_layers = shape.get("first_k_dense_replace")
+    is_dense = dense_layers and dense_layers >= shape.get("num_hidden_layers", 0)
+    return not is_dense and any(count and count != 1 for count in counts)
+
+
 def expert_count(config: Shape) -> int:
     shape = text_shape(config)
     return int(

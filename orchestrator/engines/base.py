@@ -37,6 +37,9 @@ class EngineSample(Struct, frozen=True, kw_only=True):
     cached_tokens_total: float | None = None
     queue_s_total: float | None = None
     queued_total: float | None = None
+    drafts_total: float | None = None  # that were verified; each is of one request in one step
+    drafted_tokens_total: float | None = None
+    accepted_tokens_total: float | None = None  # without the model's own token that follows them
 
 
 class EngineFacts(Struct, frozen=True, kw_only=True):
@@ -47,6 +50,8 @@ class EngineFacts(Struct, frozen=True, kw_only=True):
     kv_cache_dtype: str | None = None
     kv_capacity_tokens: int | None = None
     kv_window_tokens: int | None = None  # 0: it has none
+    speculation: str | None = None  # how it speculates, if it does
+    tokens_per_draft: int | None = None  # at most. Without a drafted_tokens_total, exactly
     kernels: dict[str, str] = {}
     started_cold: bool = False  # it compiled what later launches will load
     settings: dict[str, Any] = {}
@@ -102,6 +107,10 @@ class Engine:
 
     def memory_share(self, backend: BackendConfig) -> float | None:
         """Of each GPU, for weights and cache, if the backend's settings give one."""
+        return None
+
+    def speculation(self, backend: BackendConfig) -> str | None:
+        """The settings that make it speculate. Backends that speculate alike have the same text."""
         return None
 
     def bytes_per_token(self, model: Model, layout: Layout, tensor_parallel: int) -> float:

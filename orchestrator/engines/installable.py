@@ -220,6 +220,17 @@ def mean(series: Series, *names: str) -> float | None:
     return sum(found) / len(found) if found else None
 
 
+def described(settings: Mapping[str, Any]) -> str | None:
+    """Those that are set, in a fixed order."""
+    words = []
+    for name, value in sorted(settings.items()):
+        if isinstance(value, dict):
+            words.append(described(value))
+        elif value is not None and value is not False:
+            words.append(f"{name}={value}")
+    return " ".join(filter(None, words)) or None
+
+
 def dtype_name(name: str) -> str:
     """One spelling for both engines."""
     return _DTYPE_NAMES.get(name, name)

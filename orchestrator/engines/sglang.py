@@ -1,6 +1,7 @@
 """SGLang. Without a GPU its standard wheel runs on plain PyTorch."""
 
 import re
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
@@ -10,7 +11,14 @@ from msgspec.structs import replace
 from orchestrator.config import shape
 from orchestrator.engines.base import EngineFacts, EngineSample, GetJson, Series, Site
 from orchestrator.engines.builds import Build, release_of
-from orchestrator.engines.installable import InstallableEngine, dtype_name, mean, plugin_files, total
+from orchestrator.engines.installable import (
+    InstallableEngine,
+    described,
+    dtype_name,
+    mean,
+    plugin_files,
+    total,
+)
 from orchestrator.records.config import BackendConfig
 from orchestrator.records.plan import Launch, Setup
 
@@ -34,6 +42,14 @@ _ALLOCATED_DTYPE = re.compile(
 _LARGEST_PREFILL_CHUNK_TOKENS = 16_384  # by default, on any GPU
 _LARGEST_PAGE_TOKENS = 256
 _NOT_SETTINGS = ("internal_states", "launch_command")  # the command holds each launch's port and name
+_MAIN_SPECULATION_SETTINGS = (
+    "speculative_algorithm",
+    "speculative_draft_model_path",
+    "speculative_num_steps",
+    "speculative_eagle_topk",
+    "speculative_num_draft_tokens",
+    "speculative_adaptive",
+)
 _IMPORTS = (
     "sglang.srt.entrypoints.http_server",
     "sglang.srt.managers.scheduler",
@@ -98,6 +114,9 @@ class Sglang(InstallableEngine):
         "sglang:cached_tokens_total",
         "sglang:queue_time_seconds_sum",
         "sglang:queue_time_seconds_count",
+        "sglang:spec_verify_calls_total",
+        "sglang:generation_tokens_total",
+        "sglang:num_requests_total",
     )
 
     def gpus_needed(self, backend: BackendConfig, tensor_parallel: int) -> int:
@@ -120,6 +139,9 @@ class Sglang(InstallableEngine):
             f"the engine had room for {made:,} of the {asked:,} tokens of kv_budget; "
             "lower that, or raise args.mem_fraction_static"
         )
+
+    def speculation(self, backend: BackendConfig) -> str | None:
+        return _speculation(backend.args, [name for name in backend.args if name.startswith("speculative_")])
 
     def capacity_args(self, tokens: int, size_bytes: int) -> dict[str, Any]:
         return {"max_total_tokens": tokens}
@@ -181,17 +203,20 @@ class Sglang(InstallableEngine):
     def sample(self, series: Series) -> EngineSample:
         if not series:
             return EngineSample()
+        drafts = total(series, "sglang:spec_verify_calls_total") or 0
         return EngineSample(
             # The first covers every pool, but is rounded, and so reads 0 under a light load.
             kv_usage=mean(series, "sglang:token_usage")
             or mean(series, "sglang:full_token_usage", "sglang:token_usage"),
             running=total(series, "sglang:num_running_reqs"),
             waiting=total(series, "sglang:num_queue_reqs"),
-            # These two counters are absent until their first event.
+            # Its counters are absent until their first event.
             preemptions_total=total(series, "sglang:num_retracted_requests_total") or 0,
             cached_tokens_total=total(series, "sglang:cached_tokens_total") or 0,
             queue_s_total=total(series, "sglang:queue_time_seconds_sum"),
             queued_total=total(series, "sglang:queue_time_seconds_count"),
+            drafts_total=drafts,
+            accepted_tokens_total=_decoded_tokens(series) - drafts,  # each step adds one of the model's own
         )
 
     def facts(self, setup: Setup, series: Series, get_json: GetJson, log: str) -> EngineFacts:
@@ -209,9 +234,30 @@ class Sglang(InstallableEngine):
             attention_backend="+".join(filter(None, kernels)) or None,
             kv_cache_dtype=dtype and dtype_name(dtype),
             kv_capacity_tokens=int(per_replica) * replicas if per_replica else None,
+            speculation=_speculation(info, _MAIN_SPECULATION_SETTINGS),
+            tokens_per_draft=_tokens_per_draft(info),
             kernels={name: str(value) for name, value in info.items() if name in other_kernels and value},
             settings={k: v for k, v in info.items() if k not in (*_NOT_SETTINGS, *other_kernels)},
         )
+
+
+def _speculation(settings: Mapping[str, Any], names: Sequence[str]) -> str | None:
+    if not settings.get("speculative_algorithm"):
+        return None
+    return described({name.removeprefix("speculative_"): settings.get(name) for name in names})
+
+
+def _tokens_per_draft(info: Mapping[str, Any]) -> int | None:
+    """Its own count includes the token that a draft follows."""
+    has_one_size = info.get("speculative_algorithm") and not info.get("speculative_adaptive")
+    verified_tokens = info.get("speculative_num_draft_tokens")
+    return verified_tokens - 1 if has_one_size and verified_tokens else None
+
+
+def _decoded_tokens(series: Series) -> float:
+    """Of finished requests. The first token of each comes from its prefill."""
+    generated_tokens = total(series, "sglang:generation_tokens_total") or 0
+    return generated_tokens - (total(series, "sglang:num_requests_total") or 0)
 
 
 ENGINE = Sglang()

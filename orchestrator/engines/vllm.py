@@ -8,7 +8,14 @@ from typing import Any, ClassVar
 
 from orchestrator.engines.base import EngineFacts, EngineSample, GetJson, Series, Site
 from orchestrator.engines.builds import HOPPER, Build, release_of
-from orchestrator.engines.installable import InstallableEngine, dtype_name, mean, plugin_files, total
+from orchestrator.engines.installable import (
+    InstallableEngine,
+    described,
+    dtype_name,
+    mean,
+    plugin_files,
+    total,
+)
 from orchestrator.records.config import BackendConfig
 from orchestrator.records.failure import LaunchError
 from orchestrator.records.plan import Hardware, Launch, Setup
@@ -31,6 +38,9 @@ _CHOICE = re.compile(
 _RESOLVED = re.compile(r"LLM engine .* with config: (.*)|Chunked prefill is enabled with (\w+=\d+)")
 _SETTING = re.compile(r"\b(\w+)(?:=|': )(\[[^]]*]|[^,\s(){}]+)(?=[,)}\s]|$)")
 _MODEL_DTYPE = re.compile(r"\bdtype=torch\.(\w+)")
+_SPECULATION_ARG = re.compile(
+    r"speculative_|spec_(method|model|tokens)$|num_speculative_|ngram_prompt_|sc(\.|$)"
+)
 _IMPORTS = (
     "vllm.entrypoints.cli.serve",
     "vllm.entrypoints.generate.generative_scoring.api_router",
@@ -96,6 +106,10 @@ class Vllm(InstallableEngine):
         "vllm:prefix_cache_hits_total",
         "vllm:request_queue_time_seconds_sum",
         "vllm:request_queue_time_seconds_count",
+        "vllm:spec_decode_num_drafts_total",
+        "vllm:spec_decode_num_draft_tokens_total",
+        "vllm:spec_decode_num_accepted_tokens_total",
+        "vllm:spec_decode_num_accepted_tokens_per_pos_total",
     )
 
     def partial_server_arg(self, backend: BackendConfig) -> str | None:
@@ -133,6 +147,15 @@ class Vllm(InstallableEngine):
             or "a100" in gpu.gpu_name.lower()
         )
         return super().max_sequences(backend, gpu) or (256 if small else 1024)
+
+    def speculation(self, backend: BackendConfig) -> str | None:
+        return described(
+            {
+                name.removeprefix("speculative_config."): value
+                for name, value in backend.args.items()
+                if _SPECULATION_ARG.match(name)
+            }
+        )
 
     def capacity_args(self, tokens: int, size_bytes: int) -> dict[str, Any]:
         return {"kv_cache_memory_bytes": size_bytes}
@@ -209,6 +232,9 @@ class Vllm(InstallableEngine):
             cached_tokens_total=total(series, "vllm:prefix_cache_hits_total"),
             queue_s_total=total(series, "vllm:request_queue_time_seconds_sum"),
             queued_total=total(series, "vllm:request_queue_time_seconds_count"),
+            drafts_total=total(series, "vllm:spec_decode_num_drafts_total"),
+            drafted_tokens_total=total(series, "vllm:spec_decode_num_draft_tokens_total"),
+            accepted_tokens_total=total(series, "vllm:spec_decode_num_accepted_tokens_total"),
         )
 
     def facts(self, setup: Setup, series: Series, get_json: GetJson, log: str) -> EngineFacts:
@@ -222,12 +248,16 @@ class Vllm(InstallableEngine):
         choices = _CHOICE.findall(log) + [
             (kind, kernel) for kind, kernel, _ in table if kind != "attention" and kernel != "unquantized"
         ]
+        by_position = series.get("vllm:spec_decode_num_accepted_tokens_per_pos_total", [])
+        positions = len({labels.get("position") for labels, _ in by_position}) or None
         return EngineFacts(
             version=get_json("/version").get("version"),
             attention_backend="+".join(dict.fromkeys(_attention_kernels(table, log))) or None,
             kv_cache_dtype=dtype and dtype_name(dtype),
             kv_capacity_tokens=_capacity_tokens(caches, log),
             kv_window_tokens=_window_tokens(window),
+            speculation=described({"num_speculative_tokens": positions}),
+            tokens_per_draft=positions,
             kernels={
                 file: "; ".join(dict.fromkeys(text for f, text in choices if f == file))
                 for file, _ in choices

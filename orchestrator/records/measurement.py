@@ -74,6 +74,8 @@ class LaunchFacts(Struct, frozen=True, kw_only=True):
     kv_cache_dtype: str | None = None
     kv_capacity_tokens: int | None = None
     kv_window_tokens: int | None = None
+    speculation: str | None = None
+    tokens_per_draft: int | None = None
     profiler: str | None = None
     weights: str | None = None
     start: str | None = None
@@ -123,6 +125,9 @@ class Measurement(Struct, frozen=True, kw_only=True):
     discarded_rounds: int | None = None
     preemptions: int | None = None
     cached_tokens: int | None = None
+    drafts: int | None = None
+    drafted_tokens: int | None = None
+    accepted_tokens: int | None = None
     figures: dict[str, float] = {}  # this launch's own, for comparisons
     mean_queue_ms: float | None = None
     kernel_shares: dict[str, float] = {}

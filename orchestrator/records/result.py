@@ -150,6 +150,7 @@ class CellResult(KvFit, frozen=True, kw_only=True):
     is_reference: Annotated[
         bool, Json("The backend is no serving engine", meaning="Its speed is never ranked against one's.")
     ] = False
+    has_experts: Annotated[bool, Json("The model is a mixture of experts")] = False
     backend_version: Annotated[str | None, Text("Version that the engine reports")] = None
     commit: Annotated[str | None, Text("The engine's commit", meaning="Null for a release or a wheel.")] = (
         None
@@ -161,6 +162,9 @@ class CellResult(KvFit, frozen=True, kw_only=True):
         str | None, Text("Attention kernel", meaning="vLLM on a CPU names none.")
     ] = None
     kv_cache_dtype: Annotated[str | None, Text("KV data type")] = None
+    speculation: Annotated[
+        str | None, Text("How the engine speculates", meaning="Null if it is not known to.")
+    ] = None
     hardware: Annotated[str | None, Text("The GPUs, or else the CPU", heading="hardware")] = None
     device: Annotated[str | None, Text("The name of one of them")] = None
     weights: Annotated[str | None, Text("Revision of the weights")] = None
@@ -168,6 +172,7 @@ class CellResult(KvFit, frozen=True, kw_only=True):
     sweep_id: Annotated[str | None, Text("The sweep that measured it")] = None
     profiler: Annotated[str | None, Text("Sign of a profiler")] = None
     prompt_format: Annotated[str | None, Text("Token ids, or text")] = None
+    dataset: Annotated[str | None, Text("The dataset that an imported result names", is_optional=True)] = None
     completed: Annotated[
         int | None, Number("Requests that succeeded", meaning="Over all measured rounds.")
     ] = None
@@ -363,6 +368,28 @@ class CellResult(KvFit, frozen=True, kw_only=True):
     prefix_cache_hit_tokens: Annotated[int | None, Number("Prefix cache hits", "tokens")] = None
     prefix_cache_hit_ratio: Annotated[float | None, Number("Prefix cache hits", "share")] = None
 
+    acceptance_rate: Annotated[
+        float | None,
+        Number(
+            "Acceptance rate",
+            "share",
+            meaning="Of the drafted tokens, in [speculation](speculation.md).",
+            heading="accepted\n%",
+            rule=_higher(threshold_pct=5, noise_pct=5),
+        ),
+    ] = None
+    acceptance_length: Annotated[
+        float | None,
+        Number(
+            "Acceptance length",
+            "tokens",
+            meaning="What a step with a draft yields: the accepted tokens, and one more.",
+            heading="acceptance\nlength",
+            rule=_higher(threshold_pct=3, noise_pct=3),
+        ),
+    ] = None
+    tokens_per_draft: Annotated[int | None, Number("Most tokens in a draft", "tokens")] = None
+
     gpu_utilization_mean: Annotated[float | None, Number("Mean GPU utilization", "share")] = None
     gpu_throttled_mean: Annotated[float | None, Number("GPUs slowed by power or heat", "share")] = None
     gpu_memory_bytes_peak: Annotated[float | None, Number("Peak memory of the launch's GPUs", "bytes")] = None
@@ -502,6 +529,8 @@ MAX_RATE = field_of(CellResult.max_rate)
 MAX_USERS = field_of(CellResult.max_users)
 SETTINGS = field_of(CellResult.settings)
 STARTUP = field_of(CellResult.startup_s)
+ACCEPTANCE_RATE = field_of(CellResult.acceptance_rate)
+ACCEPTANCE_LENGTH = field_of(CellResult.acceptance_length)
 RECALL = field_of(CellResult.retrieval_accuracy)
 RECALLS: dict[RecallMode, Field] = {
     "known": RECALL,

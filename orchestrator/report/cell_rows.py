@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from orchestrator.analysis.noise import spread
+from orchestrator.analysis.realism import caveat_on_speed
 from orchestrator.records.field import Field
 from orchestrator.records.result import OUTPUT_THROUGHPUT, CellResult, field_of
 from orchestrator.report.contents import Contents
@@ -21,13 +22,15 @@ class Interval(NamedTuple):
 def cell_row(contents: Contents, result: CellResult, fields: Sequence[Field]) -> Row:
     name = contents.palette.name(result)
     misses = result.status == "ok" and not result.meets_limits
+    caveat = caveat_on_speed(result)
     said = [_figure(contents, field, result) for field in fields if field.of(result) is not None]
     return {
         "name": as_text(name),
         "series": contents.palette.series(result),
         "misses": misses,
         "best": result.best,
-        "hover": hover(name, *said, "Misses the limits" if misses else ""),
+        "caveat": caveat,
+        "hover": hover(name, *said, "Misses the limits" if misses else "", caveat),
     }
 
 

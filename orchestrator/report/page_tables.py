@@ -20,6 +20,8 @@ _FURTHER_FIGURES = fields_of(
     CellResult.p99_ttft_ms,
     CellResult.mean_tpot_ms,
     CellResult.mean_e2el_ms,
+    CellResult.acceptance_rate,
+    CellResult.acceptance_length,
     CellResult.joules_per_output_token,
     CellResult.kv_capacity_tokens,
     CellResult.compression_rate_observed,

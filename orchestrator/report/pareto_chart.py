@@ -10,7 +10,7 @@ from orchestrator.report.cell_rows import COST, cell_row
 from orchestrator.report.chart import Chart, Legend, Spec
 from orchestrator.report.contents import Contents
 from orchestrator.report.panels import GREY, INK, axis, layer, only, panel, points
-from orchestrator.report.speed_charts import LOADS, about_misses, left_out
+from orchestrator.report.speed_charts import LOADS, about_marks, left_out
 from orchestrator.text import as_text
 
 MOST_PANELS = 6
@@ -30,7 +30,7 @@ def pareto(contents: Contents) -> Iterator[Chart]:
     legend = contents.palette.legend([result for alternatives in drawn for result in alternatives])
     panels = [_panel(contents, alternatives, legend) for alternatives in drawn]
     caption = "Up and to the right is better. The line joins the cells that no other beats on both."
-    caption += about_misses([row for one in panels for row in one["data"]["values"]], "Hollow points")
+    caption += about_marks([row for one in panels for row in one["data"]["values"]], "Hollow points")
     yield Chart("Pareto front", panels, caption + left_out(len(found) - MOST_PANELS), legend)
 
 

@@ -40,6 +40,9 @@ MOST_GROUPS, MOST_LATENCY_GROUPS, MOST_BARS, MOST_NUMERALS = 4, 2, 16, 6
 LOADS = fields_of(CellResult.concurrency, CellResult.rate)
 _X_NAMES = {INPUT_LEN: "input length", **{load: load.name for load in LOADS}}
 _WITHIN_LIMITS = fields_of(CellResult.request_goodput, CellResult.attainment)
+_UNREALISTIC = (
+    " Cells with a finding of unrealistic acceptance or routing show no gain or loss on real traffic."
+)
 Line = list[CellResult]
 
 
@@ -101,7 +104,7 @@ def against_latency(contents: Contents) -> Iterator[Chart]:
         caption = "Up and to the left is better."
         if len(rows) > len(group):
             caption += f" A line follows `{along[0].name}`."
-        caption += about_misses(rows, "Hollow points") + left_out(len(groups) - MOST_LATENCY_GROUPS)
+        caption += about_marks(rows, "Hollow points") + left_out(len(groups) - MOST_LATENCY_GROUPS)
         numerals = layer(
             {"type": "text", "align": "right", "dx": -6, "dy": -9}, x=x, y=y, text={"field": "numeral"}
         )
@@ -110,8 +113,10 @@ def against_latency(contents: Contents) -> Iterator[Chart]:
         yield Chart(_titled("Throughput against latency", name), [drawn], caption, legend)
 
 
-def about_misses(rows: Sequence[Row], marks: str) -> str:
-    return f" {marks} miss the limits." if any(row["misses"] for row in rows) else ""
+def about_marks(rows: Sequence[Row], marks: str) -> str:
+    misses = f" {marks} miss the limits." if any(row["misses"] for row in rows) else ""
+    has_caveat = any(row["caveat"] for row in rows)
+    return misses + (_UNREALISTIC if has_caveat else "")
 
 
 def left_out(count: int) -> str:
@@ -166,7 +171,7 @@ def _charts(contents: Contents, title: str, fields: Sequence[Field], caption: st
             continue
         panels = [_curves(contents, field, along[0], cells, named_by, legend) for field in known]
         text = caption if place == 1 else ""
-        text += about_misses(panels[0]["data"]["values"], "Hollow points")
+        text += about_marks(panels[0]["data"]["values"], "Hollow points")
         if any(result.is_broken for result in cells):
             text += " A gap is a cell that failed or was invalid."
         if place == MOST_GROUPS:
@@ -240,7 +245,7 @@ def _bar_chart(
     recommended = [result for result in results[MOST_BARS:] if result.best]
     drawn = [*results[:MOST_BARS], *recommended[:MOST_BARS]]
     panels = [_bars(contents, field, drawn) for field in fields]
-    caption += about_misses(panels[0]["data"]["values"], "Pale bars")
+    caption += about_marks(panels[0]["data"]["values"], "Pale bars")
     if len(drawn) < len(results):
         caption += f" These are the {MOST_BARS} {order} of {len(results):,}"
         caption += ", and the best. The table has all." if recommended else ". The table has all."

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from orchestrator.inputs.record_files import JSON_SUFFIXES, FileRecord, json_records
 from orchestrator.records.field import Number
-from orchestrator.records.result import FIELDS, CellResult
+from orchestrator.records.result import ACCEPTANCE_LENGTH, ACCEPTANCE_RATE, FIELDS, CellResult
 from orchestrator.store import foreign_aiperf, foreign_guidellm
 from orchestrator.store.foreign_printed import printed_records
 from orchestrator.store.foreign_settings import settings_in
@@ -34,8 +34,12 @@ _NAMES = {
     "request_rate_configured": "request_rate",
     "burstiness_factor": "burstiness",
     "benchmark_duration_s": "duration",
+    "spec_decode_acceptance_rate": "acceptance_rate_pct",
+    "spec_decode_acceptance_length": "acceptance_length",
+    "accept_length": "lifetime_acceptance_length",
 }
 _LABELS = ("label", "tag")
+_DATASET = "dataset_name"  # it is kept, and tells setups apart too
 # Our figures have the names that those tools use.
 FIGURES = {
     name: field for name, field in FIELDS.items() if isinstance(field.about, Number) and not field.is_count
@@ -71,7 +75,7 @@ def read_runs(file: Path) -> tuple[list[Run], list[int]]:
             file=file,
             label=_text(record.get(_LABELS)) or "",
             settings=settings_in(unread),
-            unread=list(unread),
+            unread=[name for name in unread if name != _DATASET],
         )
         runs.append(run)
     return runs, other_lines
@@ -130,6 +134,8 @@ def _result(record: FileRecord, is_offline: bool) -> CellResult:
         figures[f"mean_{side}_tokens"] = mean or figures.get(f"mean_{side}_tokens")
     latencies_ms, unit_note = _latencies_ms(record, figures)
     figures |= latencies_ms
+    acceptance, acceptance_note = _acceptance(record)
+    figures |= acceptance
     input_len = _rounded(figures["mean_input_tokens"])
     # Offline results give no lengths, but their two throughputs give input and output together.
     request_len = _quotient(figures.get("total_token_throughput"), figures.get("request_throughput"))
@@ -154,8 +160,31 @@ def _result(record: FileRecord, is_offline: bool) -> CellResult:
         failed=int(failed),
         backend_version=_text(server.get("version")),
         attention_backend=_text(server.get("attention_backend")),
-        note=unit_note or _text(record.get(["caveat"])),
+        speculation="on" if any(acceptance.values()) or server.get("speculative_algorithm") else None,
+        dataset=_dataset(record),
+        note="; ".join(filter(None, [unit_note or _text(record.get(["caveat"])), acceptance_note])) or None,
     )
+
+
+def _acceptance(record: FileRecord) -> tuple[dict[str, float | None], str | None]:
+    """Its figures, and a note on what they cannot show."""
+    rate = _quotient(_number(record, "acceptance_rate_pct"), 100) or _number(record, ACCEPTANCE_RATE.name)
+    if rate and rate > 1:
+        raise record.error("its acceptance rate is over 1; name a percentage acceptance_rate_pct")
+    lifetime_length = _number(record, "lifetime_acceptance_length")
+    length = _number(record, ACCEPTANCE_LENGTH.name) or lifetime_length
+    notes = []
+    if lifetime_length:
+        notes.append("its acceptance length is the server's since it started, not this run's")
+    if length and not _dataset(record):
+        notes.append("it speculated on a dataset that it does not name; on a random one, no gain is real")
+    return {ACCEPTANCE_RATE.name: rate, ACCEPTANCE_LENGTH.name: length}, "; ".join(notes) or None
+
+
+def _dataset(record: FileRecord) -> str | None:
+    arguments = record.fields.get("arguments")
+    printed = arguments.get(_DATASET) if isinstance(arguments, dict) else None
+    return _text(record.get([_DATASET]) or printed)
 
 
 def _latencies_ms(record: FileRecord, figures: dict[str, Any]) -> tuple[dict[str, float], str | None]:

@@ -8,7 +8,8 @@ from typing import Any
 from orchestrator.inputs.record_files import FileRecord, field_name, open_text
 
 MOST_CHARS_IN_A_FIGURES_LINE = 300
-_PRINTED_LINE = re.compile(r"([A-Za-z][\w -]*?)(?: +\((ms|s|req/s|tok/s|RPS)\))?:\s+(\S.*?)\s*$")
+_PRINTED_LINE = re.compile(r"([A-Za-z][\w -]*?)(?: +\((ms|s|req/s|tok/s|RPS|%)\))?:\s+(\S.*?)\s*$")
+_SUFFIXES = {"ms": "_ms", "s": "_s", "%": "_pct"}
 _THROUGHPUT_LINE = re.compile(
     r"Throughput: ([\d.]+) requests/s, ([\d.]+) (?:total )?tokens/s(?:, ([\d.]+) output)?"
 )
@@ -63,7 +64,7 @@ def _figure_in(line: str, is_known: Callable[[str], bool], is_in_table: bool) ->
     if not printed:
         return {}
     title, unit, value = printed.groups()
-    name = field_name(title) + (f"_{unit}" if unit in ("ms", "s") else "")
+    name = field_name(title) + _SUFFIXES.get(unit, "")
     if name == "burstiness_factor":
         return {name: value.split()[0]}  # the name of the distribution follows
     if is_known(name) or (is_in_table and name == "backend"):

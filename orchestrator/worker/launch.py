@@ -220,6 +220,9 @@ class LaunchRun:
             kv_cache_dtype=found.kv_cache_dtype,
             kv_capacity_tokens=found.kv_capacity_tokens,
             kv_window_tokens=found.kv_window_tokens,
+            # Its arguments tell more than a server does.
+            speculation=sampler.engine.speculation(self.setup.backend) or found.speculation,
+            tokens_per_draft=found.tokens_per_draft,
             weights=weights,
             ready_s=ready_s,
             startup_s=None if self._fork_servers else ready_s,

@@ -245,7 +245,7 @@ class CellRun:
         if self._workload.wave_requests:
             queued = None  # the engine's counter includes the opening burst, which TTFT leaves out
         queue_s = _increase(counted, lambda read: read.queue_s_total) or 0
-        preemptions = _increase(counted, lambda read: read.preemptions_total)
+        drafts = _count(counted, lambda read: read.drafts_total) or None
         measuring_s = sum(sent.taken_s for sent in counted) + self._search_s
         # The warm-up of a search has another shape than its rounds.
         sampled = numbers if self._cell.workload.is_search else numbers | {0}
@@ -265,8 +265,11 @@ class CellRun:
             measuring_s=measuring_s,
             discarded_rounds=self._discarded_rounds,
             mean_queue_ms=1e3 * queue_s / queued if queued else None,
-            preemptions=None if preemptions is None else int(preemptions),
+            preemptions=_count(counted, lambda read: read.preemptions_total),
             cached_tokens=cached_tokens,
+            drafts=drafts,
+            drafted_tokens=drafts and _count(counted, lambda read: read.drafted_tokens_total),
+            accepted_tokens=drafts and _count(counted, lambda read: read.accepted_tokens_total),
             gpu_idle_s=longest_idle_s(
                 all_samples, open_loop=bool(self._workload.rate or self._workload.trace)
             ),
@@ -312,6 +315,11 @@ def _increase(rounds: list[_Round], counter: Callable[[EngineSample], float | No
             return None
         total += after - before
     return total
+
+
+def _count(rounds: list[_Round], counter: Callable[[EngineSample], float | None]) -> int | None:
+    increase = _increase(rounds, counter)
+    return None if increase is None else int(increase)
 
 
 def _cached_tokens(rounds: list[_Round]) -> int | None:

@@ -3,6 +3,7 @@
 import argparse
 import gzip
 import json
+import math
 import os
 import re
 import ssl
@@ -58,6 +59,8 @@ def options(argv):
         "enable-chunked-prefill": "",
         "num-gpu-blocks-override": 0,
         "profiler-config": "{}",
+        "speculative-config": "{}",
+        "accepted-tokens": 0,  # of each draft
         "kernel": "FAKE_ATTN",
         "compile-cache": "",  # a file: without it the engine compiles, and has less KV cache
         "slow-from": 0,  # the prompt length from which --slower applies
@@ -131,6 +134,8 @@ class Engine(ThreadingHTTPServer):
         self.lock = threading.Lock()
         self.cached_tokens = self.free_at_s = self.queue_s = 0
         self.blocks, self.bodies = set(), []
+        self.draft_tokens = json.loads(self.args.speculative_config).get("num_speculative_tokens", 0)
+        self.drafts = 0
         compression_rate = 2 if self.args.kv_cache_dtype == "fp8_e4m3" else 1
         self.cache = KvCache(self.args.kv_cache_memory_bytes // BYTES_PER_TOKEN * compression_rate)
 
@@ -167,6 +172,13 @@ class Engine(ThreadingHTTPServer):
         if self.args.serial:
             values["request_queue_time_seconds_sum"] = self.queue_s
             values["request_queue_time_seconds_count"] = len(self.bodies)
+        if self.draft_tokens:
+            values["spec_decode_num_drafts_total"] = self.drafts
+            values["spec_decode_num_draft_tokens_total"] = self.drafts * self.draft_tokens
+            values["spec_decode_num_accepted_tokens_total"] = self.drafts * self.args.accepted_tokens
+        for position in range(self.draft_tokens):
+            accepted = self.drafts * (position < self.args.accepted_tokens)
+            values[f'spec_decode_num_accepted_tokens_per_pos_total{{position="{position}"}}'] = accepted
         return "".join(f"vllm:{name} {value}\n" for name, value in values.items())
 
 
@@ -290,12 +302,17 @@ class Handler(BaseHTTPRequestHandler):
             tokens, finish = 2, "stop"
         if chat:
             self.event(choices=[{"delta": {"role": "assistant", "content": ""}}])
+        step_tokens = 1 + args.accepted_tokens  # after the first token; a step takes --tpot-ms
         for token in range(tokens):
             if self.server.cache.grow(sequence):  # it prefills again, and goes on from there
                 received_s = time.monotonic() - token * tpot_ms / 1e3
             if args.shared_decode:
                 received_s += (len(self.server.cache.running) - 1) * tpot_ms / 1e3
-            sent_with = tokens - 1 if self.is_buffered else token
+            if token % step_tokens and token < tokens - 1:
+                continue
+            with self.server.lock:
+                self.server.drafts += token > 0
+            sent_with = math.ceil((tokens - 1 if self.is_buffered else token) / step_tokens)
             time.sleep(max(0, received_s + (args.ttft_ms + sent_with * tpot_ms) / 1e3 - time.monotonic()))
             text = {"delta": {"content": word}} if chat else {"text": word}
             if body.get("logprobs"):
