@@ -135,7 +135,7 @@ class Engine(ThreadingHTTPServer):
         self.cached_tokens = self.free_at_s = self.queue_s = 0
         self.blocks, self.bodies = set(), []
         self.draft_tokens = json.loads(self.args.speculative_config).get("num_speculative_tokens", 0)
-        self.drafts = 0
+        self.drafts = self.accepted_tokens = 0
         compression_rate = 2 if self.args.kv_cache_dtype == "fp8_e4m3" else 1
         self.cache = KvCache(self.args.kv_cache_memory_bytes // BYTES_PER_TOKEN * compression_rate)
 
@@ -175,7 +175,7 @@ class Engine(ThreadingHTTPServer):
         if self.draft_tokens:
             values["spec_decode_num_drafts_total"] = self.drafts
             values["spec_decode_num_draft_tokens_total"] = self.drafts * self.draft_tokens
-            values["spec_decode_num_accepted_tokens_total"] = self.drafts * self.args.accepted_tokens
+            values["spec_decode_num_accepted_tokens_total"] = self.accepted_tokens
         for position in range(self.draft_tokens):
             accepted = self.drafts * (position < self.args.accepted_tokens)
             values[f'spec_decode_num_accepted_tokens_per_pos_total{{position="{position}"}}'] = accepted
@@ -312,6 +312,7 @@ class Handler(BaseHTTPRequestHandler):
                 continue
             with self.server.lock:
                 self.server.drafts += token > 0
+                self.server.accepted_tokens += args.accepted_tokens * (token > 0)
             sent_with = math.ceil((tokens - 1 if self.is_buffered else token) / step_tokens)
             time.sleep(max(0, received_s + (args.ttft_ms + sent_with * tpot_ms) / 1e3 - time.monotonic()))
             text = {"delta": {"content": word}} if chat else {"text": word}
