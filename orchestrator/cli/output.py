@@ -36,7 +36,9 @@ _QUALITY = fields_of(
 )
 _HITS = fields_of(CellResult.prefix_cache_hit_ratio, CellResult.prefix_cache_hit_ratio_expected)
 _OFFLOADED, _IMAGE_TOKENS = fields_of(CellResult.offloaded_cache_hit_ratio, CellResult.image_tokens)
-_IN_PERCENT = (*fields_of(CellResult.kv_usage_peak, CellResult.attainment), *_HITS, _OFFLOADED)
+_ACCEPTANCE = fields_of(CellResult.acceptance_rate, CellResult.acceptance_length)
+_SHARES = fields_of(CellResult.kv_usage_peak, CellResult.attainment, CellResult.acceptance_rate)
+_IN_PERCENT = (*_SHARES, *_HITS, _OFFLOADED)
 _HEADINGS = {
     field_of(CellResult.attainment): "in limits\n%",
     field_of(CellResult.request_throughput): "served\nrequests/s",
@@ -95,7 +97,16 @@ def _figures(results: Sequence[CellResult]) -> list[Field]:
     hits = [*_HITS] if any(result.by_turn for result in results) else []
     if any(map(_OFFLOADED.of, results)):
         hits.append(_OFFLOADED)
-    fields = [_IMAGE_TOKENS, *LEADING_FIGURES, *_LATENCY, *cache, *hits, *compression, *_QUALITY]
+    fields = [
+        _IMAGE_TOKENS,
+        *LEADING_FIGURES,
+        *_LATENCY,
+        *_ACCEPTANCE,
+        *cache,
+        *hits,
+        *compression,
+        *_QUALITY,
+    ]
     return telling_figures(fields, results)
 
 

@@ -74,6 +74,8 @@ class LaunchFacts(Struct, frozen=True, kw_only=True):
     kv_cache_dtype: str | None = None
     kv_capacity_tokens: int | None = None
     kv_window_tokens: int | None = None
+    speculation: str | None = None
+    tokens_per_draft: int | None = None
     profiler: str | None = None
     weights: str | None = None
     start: str | None = None
@@ -126,6 +128,9 @@ class Measurement(Struct, frozen=True, kw_only=True):
     cached_tokens: int | None = None
     offloaded_tokens: int | None = None  # of those, from outside the GPU
     image_tokens: int | None = None
+    drafts: int | None = None
+    drafted_tokens: int | None = None
+    accepted_tokens: int | None = None
     figures: dict[str, float] = {}  # this launch's own, for comparisons
     mean_queue_ms: float | None = None
     kernel_shares: dict[str, float] = {}
