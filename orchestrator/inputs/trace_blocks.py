@@ -53,11 +53,6 @@ def _ids(record: FileRecord, name: str) -> tuple[str, ...]:
     if isinstance(ids, str):  # a cell of a table
         with suppress(ValueError, RecursionError):
             ids = json.loads(ids)
-    if not isinstance(ids, list):
+    if not isinstance(ids, list) or not set(map(type, ids)) <= {int, float, str}:
         raise record.wrong([name], "a list of ids")
-    kinds = set(map(type, ids))
-    if kinds == {int}:  # the usual case, and a trace has millions
-        return tuple(map(str, ids))
-    if not kinds <= {int, float, str}:
-        raise record.wrong([name], "a list of numbers or strings")
     return tuple(str(block).removesuffix(".0") for block in ids)
