@@ -8,7 +8,8 @@ import pytest
 from helpers import Project, can_unshare, fake_vllm, free_port, give_gpus, one
 
 from orchestrator.checks.gpu import driver_check, fit_check
-from orchestrator.checks.records import Check
+from orchestrator.checks.node import check_node
+from orchestrator.checks.records import Assignment, Check
 from orchestrator.checks.software import glibc_check, standard_build
 from orchestrator.checks.toolkit import cpp20_check, library_check, nvcc_check
 from orchestrator.cluster.devices import Devices, Node
@@ -182,6 +183,22 @@ def test_gated_weights_are_checked_without_a_download(project, mirror):
     project.env["HF_TOKEN"] = "hf_made_up_token"
     assert problems(project, *project.sweep, code=0) == []
     assert mirror.downloads == ["config.json"]
+
+
+def test_a_folder_needs_all_its_weights_unless_they_are_dummy(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(Catalog().load("model", "smollm2-135m")["config"]))
+
+    def is_refused(*overrides):
+        config = compose([f"model={tmp_path}", "backend=vllm", *overrides], Catalog())
+        (launch,) = plan_of(config, Catalog(), Hardware(False)).groups
+        checks = check_node([Assignment.of(launch, None)], config, asks_index=False)
+        return any(check.remedy for check in checks if check.name == "weights")
+
+    assert (is_refused(), is_refused("dummy_weights=true")) == (True, False)
+    (tmp_path / "model-00001-of-00002.safetensors").write_bytes(b"half")
+    assert is_refused()
+    (tmp_path / "model-00002-of-00002.safetensors").write_bytes(b"half")
+    assert not is_refused()
 
 
 def test_a_version_that_does_not_exist_and_an_mlflow_that_is_down_are_named(machine):

@@ -158,5 +158,5 @@ def test_an_autoscaler_is_given_time_to_add_a_node_but_not_waited_for_in_vain(pr
     with cluster(
         project, 0, "--num-cpus=0", f"--autoscaling-config={project.folder}/cloud.yaml", env=env, port=port
     ) as address:
-        assert "no node type of the autoscaler has the 4 GPU(s)" in project.run(address, code=1).stderr
+        assert "no node type of the autoscaler has the 4 GPUs" in project.run(address, code=1).stderr
     assert [row["status"] for row in project.export()] == ["planned", "ok"]

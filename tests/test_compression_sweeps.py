@@ -14,6 +14,7 @@ def local_model(project, name, **changes):
     (project.folder / name).mkdir()
     config = Catalog().load("model", "smollm2-135m")["config"] | changes
     (project.folder / name / "config.json").write_text(json.dumps(config))
+    (project.folder / name / "model.safetensors").write_bytes(b"weights")
     return name
 
 

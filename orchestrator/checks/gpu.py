@@ -13,6 +13,7 @@ from orchestrator.engines.builds import (
     first_past_driver,
 )
 from orchestrator.plan.gpu_types import ENGINE_SHARE, WORKING_BYTES
+from orchestrator.records.method import UNCOMPRESSED
 from orchestrator.records.plan import Launch, Setup
 from orchestrator.text import gibibytes
 from orchestrator.worker.gpus import Card
@@ -61,10 +62,8 @@ def fit_check(launch: Launch, card: Card, checkpoint_bytes: int | None) -> Check
     setup, engine = launch.setup, engine_for(launch.setup.backend.kind)
     by_shape = weight_bytes(setup.model.config)
     args = setup.backend.args
-    if not (card.memory_bytes and by_shape) or args.keys() & {
-        *engine.weight_saving_args,
-        *engine.kv_size_args,
-    }:
+    is_sized_by_args = args.keys() & {*engine.weight_saving_args, *engine.kv_size_args}
+    if not (card.memory_bytes and by_shape) or is_sized_by_args:
         return None
     # A checkpoint may be quantized without its config saying so, or hold more than is loaded.
     whole_bytes = min(by_shape, checkpoint_bytes or by_shape) * (2 if shape.is_float32(args) else 1)
@@ -86,7 +85,7 @@ def fit_check(launch: Launch, card: Card, checkpoint_bytes: int | None) -> Check
         f"{gibibytes(weights_bytes)} of weights, {gibibytes(cache_bytes)} for {cache} and "
         f"{gibibytes(WORKING_BYTES)} to work in, of {gibibytes(card.memory_bytes * share)} usable"
     )
-    model = setup.model.name if setup.kv_name == "none" else f"{setup.model.name} kv={setup.kv_name}"
+    model = setup.model.name if setup.kv_name == UNCOMPRESSED else f"{setup.model.name} kv={setup.kv_name}"
     where = f"each of {setup.gpus} x {card.name}" if setup.gpus > 1 else f"one {card.name}"
     if cache_bytes <= room_bytes:
         return Check("fit", f"{model} fits {where}: {sizes}")

@@ -60,7 +60,7 @@ class _Node:
         if needs_download(setup) or Path(path).is_absolute():
             if path not in self._weights:
                 self._weights[path] = storage.find_weights(path, self._cache_dir)
-            yield self._weights[path].check
+            yield storage.lack_of_weights(setup) or self._weights[path].check
             checkpoint_bytes = self._weights[path].size_bytes
         if card:
             yield gpu.fit_check(assignment.launch, card, checkpoint_bytes)

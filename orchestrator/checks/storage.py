@@ -14,10 +14,11 @@ from orchestrator.records.failure import LaunchError
 from orchestrator.records.plan import Setup
 from orchestrator.text import gibibytes
 from orchestrator.worker import hub
-from orchestrator.worker.environments import cached_environment, with_lenders
+from orchestrator.worker.environments import cached_environment, ours_to_install
 from orchestrator.worker.weights import cached_weights
 
 ENVIRONMENT_BYTES = 5 * 2**30  # the least that an engine takes. Its versions share most files
+OTHER_WEIGHT_SUFFIXES = (".pt", ".pth", ".gguf")
 SHARED_MEMORY = Path("/dev/shm")
 MULTI_GPU_SHARED_BYTES = 2**29  # for NCCL and the queues between workers. Docker gives 64 MiB
 
@@ -42,10 +43,9 @@ def find_weights(path: str, cache_dir: Path) -> Weights:
     try:
         files = hub.list_weights(path).weights_bytes
     except LaunchError as error:
-        if snapshot and hub.whole_weights_bytes(snapshot):
-            return Weights(
-                Check("weights", f"{path} is in the hub's cache"), hub.whole_weights_bytes(snapshot)
-            )
+        cached_bytes = snapshot and hub.whole_weights_bytes(snapshot)
+        if cached_bytes:
+            return Weights(Check("weights", f"{path} is in the hub's cache"), cached_bytes)
         remedy = (
             "if it is gated, accept its licence and set HF_TOKEN; for a node without a network, run "
             "`prepare` on one that has it; or set dummy_weights=true"
@@ -56,9 +56,22 @@ def find_weights(path: str, cache_dir: Path) -> Weights:
     return Weights(Check("weights", found), sum(files.values()), missing_bytes)
 
 
+def lack_of_weights(setup: Setup) -> Check | None:
+    """In a model's own folder. With a `load_format`, the engine may find them in a form that is not known."""
+    folder = Path(setup.model.path)
+    if setup.dummy_weights or "load_format" in setup.backend.args:
+        return None
+    if not (folder.is_absolute() and folder.is_dir()) or hub.whole_weights_bytes(folder):
+        return None
+    if any(file.suffix in OTHER_WEIGHT_SUFFIXES for file in folder.glob("*")):
+        return None
+    remedy = "copy all of its .safetensors files there, or set dummy_weights=true"
+    return Check("weights", f"{folder} has no weights, or only some of their shards", remedy)
+
+
 def environments_bytes(setups: Sequence[Setup], cache_dir: Path) -> int:
     """The least that the engines which are not installed yet will take."""
-    versioned = [one for setup in setups for one in with_lenders(setup) if one.backend.is_ours_to_install]
+    versioned = ours_to_install(setups)
     installed = {setup.backend.kind for setup in versioned if cached_environment(setup, cache_dir)}
     return ENVIRONMENT_BYTES * len({setup.backend.kind for setup in versioned} - installed)
 
@@ -67,7 +80,7 @@ def disk_checks(needs: Sequence[tuple[str, Path, int]]) -> Iterator[Check]:
     """A need is the setting that names a folder, the folder, and the bytes that will go there."""
     bytes_by_disk = Counter[int]()
     for setting, folder, size_bytes in needs:
-        existing = nearest_existing(folder)
+        existing = _nearest_existing(folder)
         if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
             yield Check("disk", f"cannot write to {folder}", f"set {setting} to a folder that can be written")
             continue
@@ -81,7 +94,7 @@ def disk_checks(needs: Sequence[tuple[str, Path, int]]) -> Iterator[Check]:
         yield Check("disk", found, f"make room, or set {setting} to a larger disk" if is_short else None)
 
 
-def nearest_existing(folder: Path) -> Path:
+def _nearest_existing(folder: Path) -> Path:
     return next(path for path in (folder, *folder.parents) if os.path.exists(path))  # noqa: PTH110
 
 

@@ -46,8 +46,8 @@ def main(argv: list[str]) -> int:
     suspects = ", ".join(f"{name}@{as_text(version)}" for version in search.suspects)
     if not search.has_regressed:
         show(
-            f"The search ended at {suspects}, but against the version before, that is not "
-            "confirmed. The loss may be gradual."
+            f"The search ended at {suspects}, but new launches against the version before it did not "
+            "confirm a regression. The loss may be gradual."
         )
     elif len(search.suspects) > 1:
         show(f"The first bad version is one of {suspects}; all but the last could not be measured.")

@@ -29,10 +29,10 @@ def main(argv: list[str]) -> int:
 
     checks = checks_of(plan, arguments.launch)
     problems = [(node, check) for node, check in checks if check.remedy]
+    rows = [_row(node, check) for node, check in checks]
     if arguments.format == "json":
-        show_json([_row(node, check) for node, check in checks])
+        show_json(rows)
     else:
-        rows = [_row(node, check) for node, check in checks]
         show_table({key: [row[key] for row in rows] for key in ("node", "check", "status", "found")})
         show()
         show(f"{counted(len(problems), 'problem')}:" if problems else f"{as_text(plan.config.name)} can run.")

@@ -8,7 +8,7 @@ from filelock import FileLock, Timeout
 
 from orchestrator.cli.arguments import Arguments, Parser
 from orchestrator.errors import EXIT_INCOMPLETE, Stopped, UsageError
-from orchestrator.store.location import writable_store
+from orchestrator.store.location import output_folder, writable_store
 from orchestrator.terminal import say, show
 from orchestrator.text import escaped, one_line
 from orchestrator.workflows.delivery import Delivery
@@ -23,14 +23,11 @@ def main(argv: list[str]) -> int:
         summary, code = _one_night(arguments)
     except (Exception, KeyboardInterrupt) as error:  # a night that fails in silence looks like a good one
         reason = one_line(error if isinstance(error, UsageError | Stopped) else repr(error), 1000)
-        _deliver(
-            f"## The nightly run failed\n\n{escaped(reason)}\n",
-            arguments.summary,
-            delivery,
-        )
+        _deliver(f"## The nightly run failed\n\n{escaped(reason)}\n", arguments.summary, delivery)
         raise
     show(summary.removesuffix("\n"))
-    return code if _deliver(summary, arguments.summary, delivery) else code or EXIT_INCOMPLETE
+    is_delivered = _deliver(summary, arguments.summary, delivery)
+    return code if is_delivered else max(code, EXIT_INCOMPLETE)
 
 
 def _one_night(arguments: Arguments) -> tuple[str, int]:
@@ -39,7 +36,7 @@ def _one_night(arguments: Arguments) -> tuple[str, int]:
     config = arguments.config()
     store = writable_store(config.output_dir)
     with ExitStack() as stack:
-        lock = Path(config.output_dir).expanduser() / f"nightly-{quote(config.name, safe='')[:200]}.lock"
+        lock = output_folder(config.output_dir) / f"nightly-{quote(config.name, safe='')[:200]}.lock"
         try:
             stack.enter_context(FileLock(lock, blocking=False))
         except Timeout:

@@ -77,7 +77,10 @@ def _remarks(plan: Plan, results: list[CellResult]) -> Iterator[str]:
             "or the server is not ours."
         )
     if any(result.kv_bytes_per_token and not result.batch for result in results):
-        yield "No fit is given for shared prefixes, a prompt file, or a recurrent state of unknown size."
+        yield (
+            "No fit is given for shared prefixes, a prompt file, images, a search for the most users, "
+            "or a recurrent state of unknown size."
+        )
     if any(result.kv_capacity_planned_tokens is None for result in with_a_fit):
         if plan.config.kv_budget or plan.config.assume_gpu or plan.hardware.gpu_memory_bytes:
             yield (

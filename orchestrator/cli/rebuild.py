@@ -1,11 +1,9 @@
 """Give MLflow, from the journals, every sweep that it lacks. It measures nothing."""
 
-from pathlib import Path
-
 from orchestrator.cli.arguments import Parser
 from orchestrator.errors import EXIT_INCOMPLETE
 from orchestrator.store.journal import Journal
-from orchestrator.store.location import writable_store
+from orchestrator.store.location import output_folder, writable_store
 from orchestrator.workflows.resuming import find_journal
 
 
@@ -14,7 +12,7 @@ def main(argv: list[str]) -> int:
     parser.add_optional_sweep(None, "all that MLflow lacks")
     arguments = parser.parse(argv)
     config = arguments.config()
-    output_dir = Path(config.output_dir).expanduser().absolute()
+    output_dir = output_folder(config.output_dir)
     named = find_journal(output_dir, arguments.sweep)
 
     from orchestrator.store.tracking import Tracker

@@ -1,10 +1,8 @@
 """Finish an interrupted sweep: measure what is missing, and give MLflow what it lacks."""
 
-from pathlib import Path
-
 from orchestrator.cli.arguments import Parser
 from orchestrator.cli.ending import print_ending
-from orchestrator.store.location import locate_store
+from orchestrator.store.location import locate_store, output_folder
 from orchestrator.terminal import say
 from orchestrator.workflows.resuming import find_journal, resume
 
@@ -13,7 +11,7 @@ def main(argv: list[str]) -> int:
     parser = Parser("resume", __doc__)
     parser.add_optional_sweep(None, "the newest unfinished")
     arguments = parser.parse(argv)
-    output_dir = Path(arguments.config().output_dir).expanduser().absolute()
+    output_dir = output_folder(arguments.config().output_dir)
     journal = find_journal(output_dir, arguments.sweep)
     if not journal and locate_store(str(output_dir)).absent:
         from orchestrator.cli import rebuild

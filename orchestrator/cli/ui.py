@@ -42,9 +42,8 @@ def main(argv: list[str]) -> int:
 
 
 def _first_page(target: Target) -> str:
-    found = target.get_json(f"/api/2.0/mlflow/experiments/get-by-name?experiment_name={EXPERIMENT}").get(
-        "experiment"
-    )
+    route = f"/api/2.0/mlflow/experiments/get-by-name?experiment_name={EXPERIMENT}"
+    found = target.get_json(route).get("experiment")
     if not found:
         return ""
     has_view = any(tag["key"] == VIEW_TAG for tag in found.get("tags", ()))

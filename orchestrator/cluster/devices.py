@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 
 from orchestrator.records.plan import Launch, Setup, device_request
+from orchestrator.text import counted
 from orchestrator.worker.gpus import Card
 
 
@@ -57,7 +58,7 @@ class Devices:
         most = max(node.gpus for node in nodes)
         if setup.gpus > most:
             found = f"the largest node has {most}" if most else "Ray has no GPU"
-            return f"{launch.name} needs {setup.gpus} GPU(s) on one node, but {found}"
+            return f"{launch.name} needs {counted(setup.gpus, 'GPU')} on one node, but {found}"
         kinds = {
             f"{n.gpus} x {' or '.join(n.gpu_names)}" if setup.gpus and n.gpus else n.cpu_name for n in nodes
         }

@@ -67,8 +67,10 @@ def checked_pool(work: Sequence[Launch], config: Config, devices: Devices) -> It
         obstacles = inspect(work, machines, devices, asks_index=False).obstacles
         if obstacles:
             shown = ". ".join(obstacles[:SHOWN_OBSTACLES])
-            advice = "`check` lists all, and skip_checks turns off one that is mistaken"
-            raise UsageError(f"{shown}. With the same arguments, {advice}")
+            raise UsageError(
+                f"{shown}. To see every problem, run `check` with the same arguments. "
+                "If a check is mistaken, turn it off with skip_checks"
+            )
 
     if config.ray.embedded:
         refuse_obstacles(ThisMachine(config))

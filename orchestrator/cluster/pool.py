@@ -82,27 +82,25 @@ class Pool:
         for new in alive.keys() - self._surveys.keys():
             self._surveys[new] = self._survey.options(scheduling_strategy=self._on(new)).remote()
         asked = {self._surveys[n]: n for n in alive.keys() - self._nodes.keys() - self.unusable.keys()}
-        for answer in self._ray.wait(list(asked), num_returns=len(asked), timeout=wait_s)[0] if asked else ():
-            found = alive[asked[answer]]
-            name, resources = found["NodeManagerHostname"], found["Resources"]
-            try:
-                cards, cpu_name = self._ray.get(answer)
-            except self._ray.exceptions.RayError as error:
-                self.unusable[asked[answer]] = f"node {name} cannot run this package: {_cause(error)}"
-                continue
-            gpu_names = tuple(dict.fromkeys(card.name for card in cards))
-            rays_name = found["Labels"].get("ray.io/accelerator-type") or "GPU"
-            self._rays_names |= dict.fromkeys(gpu_names or (rays_name,), rays_name)
-            self._nodes[asked[answer]] = Node(
-                asked[answer],
-                name,
-                resources["CPU"],
-                int(resources.get("GPU", 0)),
-                gpu_names or (rays_name,),
-                cpu_name,
-                tuple(cards),
-            )
+        if asked:
+            answers, _ = self._ray.wait(list(asked), num_returns=len(asked), timeout=wait_s)
+            for answer in answers:
+                self._add_node(alive[asked[answer]], answer)
         return [node for node in self._nodes.values() if node.id in alive]
+
+    def _add_node(self, found: dict[str, Any], answer: Any) -> None:
+        """`found` is what Ray knows of it, and `answer` is its survey."""
+        node_id, name, resources = found["NodeID"], found["NodeManagerHostname"], found["Resources"]
+        try:
+            cards, cpu_name = self._ray.get(answer)
+        except self._ray.exceptions.RayError as error:
+            self.unusable[node_id] = f"node {name} cannot run this package: {_cause(error)}"
+            return
+        rays_name = found["Labels"].get("ray.io/accelerator-type") or "GPU"
+        gpu_names = tuple(dict.fromkeys(card.name for card in cards)) or (rays_name,)
+        self._rays_names |= dict.fromkeys(gpu_names, rays_name)
+        gpus = int(resources.get("GPU", 0))
+        self._nodes[node_id] = Node(node_id, name, resources["CPU"], gpus, gpu_names, cpu_name, tuple(cards))
 
     def check(self, by_node: Mapping[Node, list[Assignment]], asks_index: bool) -> dict[Node, list[Check]]:
         tasks = {
@@ -225,9 +223,10 @@ class Pool:
         elif self._ray.wait(list(awaited), timeout=timeout_s)[0]:
             for ready in self._ray.wait(list(awaited), num_returns=len(awaited), timeout=0)[0]:
                 source = awaited[ready]
-                yield from (
-                    self._prepared(source) if isinstance(source, str) else [(source, self._next(source))]
-                )
+                if isinstance(source, str):
+                    yield from self._prepared(source)
+                else:
+                    yield source, self._next(source)
 
     def _next(self, job: Job) -> Event | Ended:
         actor, events = self._workers[job]

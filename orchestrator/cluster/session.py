@@ -66,7 +66,8 @@ def open_pool(config: Config) -> Iterator[Pool]:
         try:
             _connect(ray, options, for_ray["HOME"] if settings.embedded else None)
         finally:
-            restore_environment({"HOME": users["HOME"]} if settings.embedded else {})
+            if settings.embedded:
+                restore_environment({"HOME": users["HOME"]})
         stop_on_signals()  # Ray has put in a handler of its own
         # Ray gives actors a thread limit, and embedded ones our private HOME. Engines must get neither.
         restored = users if settings.embedded else {"OMP_NUM_THREADS": users["OMP_NUM_THREADS"]}

@@ -6,6 +6,7 @@ from orchestrator.cluster.pool import Pool
 from orchestrator.cluster.progress import Progress
 from orchestrator.errors import Stopped
 from orchestrator.records.plan import Launch
+from orchestrator.text import counted
 
 
 class StallWatch:
@@ -23,7 +24,8 @@ class StallWatch:
             return
         first = unstarted[0]
         if not jobs and all(launch.setup.gpus in pool.too_wide for launch in unstarted):
-            raise Stopped(f"no node type of the autoscaler has the {first.setup.gpus} GPU(s) of {first.name}")
+            gpus = counted(first.setup.gpus, "GPU")
+            raise Stopped(f"no node type of the autoscaler has the {gpus} of {first.name}")
 
         reasons = [
             self._devices.why_nowhere(first, nodes) or "what it needs is in use",

@@ -75,6 +75,12 @@ def override(key: str, value: Any) -> str:
     return f"{key}={written(value)}"
 
 
+def key_and_value(argument: str) -> tuple[str, str]:
+    """Of an override, with or without Hydra's `+`."""
+    key, _, value = argument.lstrip("+").partition("=")
+    return key, value
+
+
 def narrowed_to(config: Config, results: Sequence[CellResult]) -> list[str]:
     """Overrides that leave the smallest grid with these cells in it, on whichever backend."""
     overrides = []
@@ -100,7 +106,8 @@ def typed_compare_keys(overrides: Sequence[str]) -> set[str]:
     """The keys of `compare` that a command line sets. A sweep's file sets them all."""
     keys = set()
     for argument in overrides:
-        section, _, rest = argument.lstrip("+").partition("=")[0].partition(".")
+        key, _ = key_and_value(argument)
+        section, _, rest = key.partition(".")
         if section == "sweep" or (section == "compare" and not rest):
             return set(Compare.__struct_fields__)
         if section == "compare":
@@ -109,13 +116,13 @@ def typed_compare_keys(overrides: Sequence[str]) -> set[str]:
 
 
 def names_cpu_size(overrides: Sequence[str]) -> bool:
-    return any(argument.lstrip("+").startswith("sweep=cpu/") for argument in overrides)
+    return any(key == "sweep" and name.startswith("cpu/") for key, name in map(key_and_value, overrides))
 
 
 def at_cpu_size(overrides: Sequence[str], catalog: Catalog) -> list[str] | None:
     """The same command line with a shipped sweep swapped for its CPU size, if it has one."""
     for position, argument in enumerate(overrides):
-        key, _, name = argument.lstrip("+").partition("=")
+        key, name = key_and_value(argument)
         shipped = catalog.files("sweep").get(name) == SHIPPED / "sweep" / f"{name}.yaml"
         if key == "sweep" and shipped and name in catalog.files("sweep/cpu"):
             return [*overrides[:position], f"+sweep=cpu/{name}", *overrides[position + 1 :]]
@@ -140,7 +147,7 @@ def _hydra(catalog: Catalog) -> Iterator[None]:
     try:
         yield
     except OverrideParseException as error:
-        key = error.override.lstrip("+").partition("=")[0]  # the value may be a secret
+        key, _ = key_and_value(error.override)  # the value may be a secret
         raise UsageError(f"cannot parse the override of {key}; quote it: \"{key}='TEXT'\"") from None
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, OSError, ValueError) as error:
         raise UsageError(one_line(str(error).partition("Config search path")[0])) from None
@@ -150,7 +157,7 @@ def _all_for_hydra(overrides: Sequence[str], catalog: Catalog) -> list[str]:
     """`url=` is short for a backend of kind `endpoint`, as the only one."""
     arguments = []
     for argument in overrides:
-        key, _, value = argument.lstrip("+").partition("=")
+        key, value = key_and_value(argument)
         if key == "url":
             arguments += [override("backends.endpoint.url", value.strip("'\"")), "backend=endpoint"]
         else:
@@ -160,10 +167,10 @@ def _all_for_hydra(overrides: Sequence[str], catalog: Catalog) -> list[str]:
 
 def _for_hydra(argument: str, catalog: Catalog) -> str:
     """Lets the schema, which can suggest a name, judge keys in place of Hydra's `+` rule."""
-    key, equals, value = argument.lstrip("+").partition("=")
+    key, value = key_and_value(argument)
     if key.startswith("~"):
         return argument
-    if not equals:
+    if "=" not in argument:
         raise UsageError(f"'{argument}' is not key=value; a list takes no spaces, as in grid.input_len=[1,2]")
     if key in ("sweep", "workload") and not value.startswith("{"):
         folder, _, name = f"{key}/{value}".removesuffix(".yaml").rpartition("/")

@@ -52,14 +52,17 @@ _KINDS: list[tuple[Any, str, str]] = [
     (bool, "true or false", "tie_word_embeddings use_sliding_window is_encoder_decoder multi_query"),
 ]
 _KIND_OF = {key: (kind, in_words) for kind, in_words, keys in _KINDS for key in keys.split()}
-_PARTS: tuple[str, ...] = (
+_PARTS = (
     "text_config",
     "llm_config",
     "rope_scaling",
     "rope_parameters",
     "quantization_config",
+    MODELOPT_CONFIG,
+    "quantization",
+    "linear_attn_config",
+    "sparse_attention_config",
 )
-_PARTS += (MODELOPT_CONFIG, "quantization", "linear_attn_config", "sparse_attention_config")
 
 
 def checked_shape(config: Shape, model_name: str, part: str = "") -> Shape:

@@ -48,9 +48,8 @@ def gpu_weight_bytes(
     # Of several stages, the first holds the embeddings and the last the head.
     outer_bytes = on_each_gpu(outer if stages == 1 else outer[:1])
     gpu_bytes = stage_share * sum(map(on_each_gpu, layers)) + outer_bytes
-    return gpu_bytes + _uncounted_bytes(shape, layers, outer, checkpoint_bytes or 0) / (
-        tensor_parallel * stages
-    )
+    uncounted_bytes = _uncounted_bytes(shape, layers, outer, checkpoint_bytes or 0)
+    return gpu_bytes + uncounted_bytes / (tensor_parallel * stages)
 
 
 def _sized(config: Shape) -> tuple[list[_Sized], _Sized]:

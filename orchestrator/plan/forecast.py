@@ -47,11 +47,9 @@ def _with_repeats(plan: Plan, once_s: dict[int, float]) -> tuple[float, float]:
             by_family[group.family] += once_s[group.group]
     least_s = most_s = first_s
     for family_s in by_family.values():
-        affordable = (
-            min(compare.max_launches, compare.budget_s // family_s)
-            if compare.budget_s
-            else compare.max_launches
-        )
+        affordable: float = compare.max_launches
+        if compare.budget_s:
+            affordable = min(affordable, compare.budget_s // family_s)
         launches = max(affordable, LEAST_LAUNCHES_FOR_ALARM if plan.pairs else 1)
         least_s += (min(launches, LEAST_LAUNCHES) - 1) * family_s
         most_s += (launches - 1) * family_s

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Container, Iterator
 from functools import partial
-from itertools import product
+from itertools import chain, product
 from typing import Any
 
 from msgspec import Struct
@@ -29,7 +29,7 @@ from orchestrator.records.inputs import Compression, Inputs
 from orchestrator.records.method import BOUND, UNCOMPRESSED, Method, RateMethod
 from orchestrator.records.model import Model
 from orchestrator.records.plan import Cell, Hardware, Launch, Load, Plan, Setup
-from orchestrator.records.result import BACKEND, COMPRESSION_METHOD
+from orchestrator.records.result import BACKEND, COMPRESSION_METHOD, CellResult
 
 Pairs = tuple[tuple[int, int], ...]
 
@@ -52,9 +52,10 @@ def make_plan(config: Config, inputs: Inputs, hardware: Hardware) -> Plan:
             cells += _cells(config, len(cells), model, plain, methods, inputs.loads)
 
     cells = _without_needless_timing(cells)
-    pairs, unlike_pairs = _pairs(cells, bases)
+    planned = [planned_result(cell) for cell in cells]
+    pairs, unlike_pairs = _pairs(planned, bases)
     is_auto = config.launches == "auto"
-    alternatives = _choices(cells, policy)
+    alternatives = _choices(planned, policy)
     if config.search.budget_s and not (alternatives and is_auto):
         raise UsageError(
             "search.budget_s needs launches=auto, and settings to choose from, such as grid.args.NAME"
@@ -63,7 +64,7 @@ def make_plan(config: Config, inputs: Inputs, hardware: Hardware) -> Plan:
         pairs = unlike_pairs = ()
     # Where the question is which is best, further launches go to the contenders, and to open recall.
     settles_methods = is_auto and config.compare.compression and not config.search.budget_s
-    method_pairs = _compression_pairs(cells) if settles_methods else ()
+    method_pairs = _compression_pairs(planned) if settles_methods else ()
     if alternatives:
         method_pairs = tuple(pair for pair in method_pairs if cells[pair[1]].probed)
     compared = {index for cells_of_one in (*pairs, *method_pairs, *alternatives) for index in cells_of_one}
@@ -79,16 +80,16 @@ def make_plan(config: Config, inputs: Inputs, hardware: Hardware) -> Plan:
     compares_speeds = bool(method_pairs) and not alternatives
     groups = with_starts(_groups(config, cells, bases, compares_speeds, is_choosing), config)
     return Plan(
-        config,
-        hardware,
-        tuple(cells),
-        groups,
-        repeats,
-        pairs,
-        unlike_pairs,
-        checks,
-        method_pairs,
-        alternatives,
+        config=config,
+        hardware=hardware,
+        cells=tuple(cells),
+        groups=groups,
+        repeats=repeats,
+        pairs=pairs,
+        unlike_pairs=unlike_pairs,
+        interim_checks=checks,
+        compression_pairs=method_pairs,
+        choices=alternatives,
     )
 
 
@@ -129,19 +130,19 @@ def _setups(
     config: Config, inputs: Inputs, hardware: Hardware, model: Model
 ) -> Iterator[tuple[Setup, list[_Compressed]]]:
     """For each variant of a backend and GPU type: the setup without compression, and those with."""
-    choices = []
+    by_variant = []
     for variant in inputs.variants:
         backend = variant.backend
         _, gpus = gpus_for(model, variant.label, backend, hardware)
         layout = plain_layout(model, backend)
         on_offer = MethodsOnOffer(inputs.methods, model, backend, layout, bool(gpus), config.serving_bound)
-        choices.append([on_offer.choose(compression) for compression in inputs.compressions])
+        by_variant.append([on_offer.choose(compression) for compression in inputs.compressions])
     # Whatever a twin is compared with must have dummy weights too.
-    dummy = any(choice.method and choice.method.needs_dummy_weights for found in choices for choice in found)
+    dummy = any(choice.method and choice.method.needs_dummy_weights for choice in chain(*by_variant))
 
     uncompressed = Choice(UNCOMPRESSED, inputs.methods[UNCOMPRESSED])
     for (variant, its_choices), gpu_type in product(
-        zip(inputs.variants, choices, strict=True), inputs.gpu_types
+        zip(inputs.variants, by_variant, strict=True), inputs.gpu_types
     ):
         setup_for = partial(build_setup, config, hardware, model, variant, dummy=dummy, gpu_type=gpu_type)
         methods = [
@@ -217,43 +218,37 @@ def _refuse_unshared_axes(inputs: Inputs, bases: dict[str, str]) -> None:
             )
 
 
-def _pairs(cells: list[Cell], bases: dict[str, str]) -> tuple[Pairs, Pairs]:
+def _pairs(planned: list[CellResult], bases: dict[str, str]) -> tuple[Pairs, Pairs]:
     """Those that launches can settle, and the others."""
     if not bases:
         return (), ()
-    planned = [planned_result(cell) for cell in cells]
     alike, unlike = [], []
     for base, new in backend_pairs(planned, bases):
-        if cells[base].skip or cells[new].skip or why_different(planned[base], planned[new], BACKEND):
+        is_skipped = "skipped" in (planned[base].status, planned[new].status)
+        if is_skipped or why_different(planned[base], planned[new], BACKEND):
             unlike.append((base, new))
         else:
             alike.append((base, new))
     return tuple(alike), tuple(unlike)
 
 
-def _choices(cells: list[Cell], policy: Policy) -> tuple[tuple[int, ...], ...]:
-    runnable = [cell for cell in cells if not cell.skip]
-    if not (
-        policy.compares_models or any(cell.setup.settings or cell.workload.limits_ms for cell in runnable)
-    ):
-        return ()
-    planned = [planned_result(cell) for cell in runnable]
-    index_of = {id(result): cell.index for result, cell in zip(planned, runnable, strict=True)}
-    found = [candidates for candidates in choices(planned, policy) if len(candidates) > 1]
+def _choices(planned: list[CellResult], policy: Policy) -> tuple[tuple[int, ...], ...]:
+    index_of = {id(result): index for index, result in enumerate(planned)}
+    found = [candidates for candidates in choices(_runnable(planned), policy) if len(candidates) > 1]
     return tuple(tuple(index_of[id(result)] for result in candidates) for candidates in found)
 
 
-def _compression_pairs(cells: list[Cell]) -> Pairs:
-    runnable = [cell for cell in cells if not cell.skip]
-    if all(cell.method_name == UNCOMPRESSED for cell in runnable):
-        return ()
-    planned = [planned_result(cell) for cell in runnable]
-    index_of = {id(result): cell.index for result, cell in zip(planned, runnable, strict=True)}
+def _compression_pairs(planned: list[CellResult]) -> Pairs:
+    index_of = {id(result): index for index, result in enumerate(planned)}
     return tuple(
         (index_of[id(plain)], index_of[id(other)])
-        for plain, other in compression_pairs(planned)
+        for plain, other in compression_pairs(_runnable(planned))
         if not why_different(plain, other, COMPRESSION_METHOD)
     )
+
+
+def _runnable(planned: list[CellResult]) -> list[CellResult]:
+    return [result for result in planned if result.status != "skipped"]
 
 
 def _groups(

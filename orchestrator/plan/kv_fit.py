@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from orchestrator.engines import engine_for
 from orchestrator.plan.kv_layout import kv_layout
 from orchestrator.records.config import MAX_INPUT_LEN
-from orchestrator.records.method import Method
+from orchestrator.records.method import UNCOMPRESSED, Method
 from orchestrator.records.plan import Load, Setup
 from orchestrator.records.result import KvFit
 
@@ -21,7 +21,7 @@ def kv_fit(setup: Setup, plain: Setup, method: Method | None, load: Load) -> KvF
     if workload.trace:
         input_len = round(fmean(item.input_size for item in load.items))
         output_len = round(fmean(item.output_len for item in load.items))
-    rate = 1.0 if method and method.kind == "none" else None
+    rate = 1.0 if method and method.kind == UNCOMPRESSED else None
     if method and method.evicts and input_len:
         rate = input_len / method.kept_tokens(input_len)
     layout = setup.layout
@@ -30,9 +30,8 @@ def kv_fit(setup: Setup, plain: Setup, method: Method | None, load: Load) -> KvF
     if method.grows_capacity:
         rate = plain.layout.sequence_bytes(1, gpus) / layout.sequence_bytes(1, gpus)
     elif input_len and not method.evicts:
-        rate = plain.layout.sequence_bytes(input_len + output_len) / layout.sequence_bytes(
-            input_len + output_len
-        )
+        tokens = input_len + output_len
+        rate = plain.layout.sequence_bytes(tokens) / layout.sequence_bytes(tokens)
     sizes = KvFit(
         compression_rate=rate,
         kv_bytes_per_token=layout.sequence_bytes(1),

@@ -61,15 +61,11 @@ def _sees(config: Shape) -> bool:
 
 
 def _context_limit(setup: Setup) -> int | None:
-    return engine_for(setup.backend.kind).context_tokens(setup.backend) or shape.context_tokens(
-        setup.model.config
-    )
+    given_tokens = engine_for(setup.backend.kind).context_tokens(setup.backend)
+    return given_tokens or shape.context_tokens(setup.model.config)
 
 
 def _cache_limit(setup: Setup) -> int | None:
-    capacity = setup.kv_capacity_tokens
-    return (
-        None
-        if capacity is None or not setup.kv_budget_bytes
-        else (capacity // BLOCK_TOKENS - 1) * BLOCK_TOKENS
-    )
+    if setup.kv_capacity_tokens is None or not setup.kv_budget_bytes:
+        return None
+    return (setup.kv_capacity_tokens // BLOCK_TOKENS - 1) * BLOCK_TOKENS

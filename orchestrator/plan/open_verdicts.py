@@ -27,13 +27,10 @@ IsSettled = Callable[[Judge, CellResult, CellResult, int], bool]
 def launches_wanted(plan: Plan, measured: Measured, unfinished: Container[int]) -> dict[int, int]:
     """By cell: one more than both sides of its pair have. `unfinished` cells await their first launch."""
     family_of = _families(plan)
+    method_pairs = () if plan.choices else plan.compression_pairs
     questions = [
         (_on_serving_engines(plan, plan.pairs), backends_are_settled, LEAST_LAUNCHES_FOR_ALARM),  # for a gate
-        (
-            [] if plan.choices else _on_serving_engines(plan, plan.compression_pairs),
-            compression_is_settled,
-            1,
-        ),
+        (_on_serving_engines(plan, method_pairs), compression_is_settled, 1),
     ]
     wanted: dict[int, int] = defaultdict(int)
 

@@ -79,7 +79,9 @@ def gpus_for(model: Model, name: str, backend: BackendConfig, hardware: Hardware
     needed = engine.gpus_needed(backend, tensor_parallel)
     if backend.gpus and engine.installable and backend.gpus < needed:
         raise UsageError(f"backend '{name}' has gpus: {backend.gpus}, but its parallelism needs {needed}")
-    return tensor_parallel, backend.gpus if backend.gpus is not None else needed if hardware.has_gpu else 0
+    if backend.gpus is not None:
+        return tensor_parallel, backend.gpus
+    return tensor_parallel, needed if hardware.has_gpu else 0
 
 
 def build_setup(
@@ -101,32 +103,9 @@ def build_setup(
     layout = plain_layout(model, backend, gpu)
     layout = method.layout(layout) if method and layout else None
     tensor_parallel, gpus = gpus_for(source, name, backend, hardware)
-
-    budget = variant.settings.get("kv_budget") or config.kv_budget
-    budget_bytes = None if budget is None else parse_size_bytes(budget, "kv_budget")
-    sized_by_hand = set(engine.kv_size_args) & set(backend.args)
-    if budget_bytes and sized_by_hand:
-        raise UsageError(f"backend '{name}' sets {sized_by_hand.pop()}; remove it or set kv_budget=null")
-    cache_bytes = budget_bytes = budget_bytes if engine.installable and not engine.is_reference else None
-    if not budget_bytes and gpu.gpu_memory_bytes and layout and not sized_by_hand:
-        weights_bytes = _gpu_weights_bytes(model, backend, tensor_parallel)
-        if weights_bytes:
-            cache_bytes = free_for_cache_bytes(
-                weights_bytes, gpu.gpu_memory_bytes, engine.memory_share(backend)
-            )
-    capacity_tokens, max_sequences = None, engine.max_sequences(backend, gpu)
-    is_one_replica = engine.gpus_needed(backend, tensor_parallel) == tensor_parallel * engine.pipeline_stages(
-        backend
-    )
-    if layout and cache_bytes is not None and is_one_replica:
-        pools = engine.cache_rules.pools(layout, backend, cache_bytes, tensor_parallel, gpu.has_gpu)
-        if pools:
-            capacity_tokens = int(
-                pools.tokens_bytes // engine.bytes_per_token(model, layout, tensor_parallel)
-            )
-            max_sequences = min(filter(None, [max_sequences, pools.most_sequences]), default=None)
+    budget_bytes = _budget_bytes(variant.settings.get("kv_budget") or config.kv_budget, name, backend)
     wants_dummy = config.dummy_weights or backend.args.get("load_format") == "dummy"
-    return Setup(
+    setup = Setup(
         model=model,
         backend_name=name,
         backend=backend,
@@ -138,12 +117,61 @@ def build_setup(
         gpus=gpus,
         layout=layout,
         kv_budget_bytes=budget_bytes,
-        kv_capacity_tokens=capacity_tokens,
-        max_sequences=max_sequences,
+        kv_capacity_tokens=None,
+        max_sequences=engine.max_sequences(backend, gpu),
         gpu_type=gpu_type,
         settings=variant.settings,
         stands_in_for=config.stand_ins.get(name) or config.stand_ins.get(name.partition("@")[0]),
     )
+    return _with_capacity(setup, gpu)
+
+
+def _budget_bytes(budget: str | int | None, name: str, backend: BackendConfig) -> int | None:
+    """None also for an engine whose cache we do not size."""
+    if budget is None:
+        return None
+    engine, budget_bytes = engine_for(backend.kind), parse_size_bytes(budget, "kv_budget")
+    size_arg = _own_size_arg(backend)
+    if size_arg:
+        raise UsageError(f"backend '{name}' sets {size_arg}; remove it or set kv_budget=null")
+    return budget_bytes if engine.installable and not engine.is_reference else None
+
+
+def _own_size_arg(backend: BackendConfig) -> str | None:
+    """The argument with which the user has sized its cache."""
+    return next((name for name in engine_for(backend.kind).kv_size_args if name in backend.args), None)
+
+
+def _with_capacity(setup: Setup, gpu: Hardware) -> Setup:
+    """Where arithmetic can tell what its cache holds."""
+    backend, layout, tensor_parallel = setup.backend, setup.layout, setup.tensor_parallel
+    if not layout:
+        return setup
+    engine = engine_for(backend.kind)
+    cache_bytes = setup.kv_budget_bytes or _bytes_left_for_cache(setup, gpu)
+    replica_gpus = tensor_parallel * engine.pipeline_stages(backend)
+    if cache_bytes is None or engine.gpus_needed(backend, tensor_parallel) != replica_gpus:
+        return setup
+    pools = engine.cache_rules.pools(layout, backend, cache_bytes, tensor_parallel, gpu.has_gpu)
+    if not pools:
+        return setup
+    token_bytes = engine.bytes_per_token(setup.model, layout, tensor_parallel)
+    return replace(
+        setup,
+        kv_capacity_tokens=int(pools.tokens_bytes // token_bytes),
+        max_sequences=min(filter(None, [setup.max_sequences, pools.most_sequences]), default=None),
+    )
+
+
+def _bytes_left_for_cache(setup: Setup, gpu: Hardware) -> int | None:
+    backend = setup.backend
+    if not gpu.gpu_memory_bytes or _own_size_arg(backend):
+        return None
+    weights_bytes = _gpu_weights_bytes(setup.model, backend, setup.tensor_parallel)
+    if not weights_bytes:
+        return None
+    share = engine_for(backend.kind).memory_share(backend)
+    return free_for_cache_bytes(weights_bytes, gpu.gpu_memory_bytes, share)
 
 
 def _gpu_to_plan_for(gpu_type: str | None, assumed: str | None, hardware: Hardware) -> Hardware:

@@ -27,6 +27,7 @@ def split(
 
     Whichever launch would end last gets the next GPUs to come free, until that gains nothing.
     """
+    # Negated, so that the heap gives the launch that ends last.
     ends = [(-(b.busy_s + estimates.cells_s(b.launch.cells)), n) for n, b in enumerate(backlogs)]
     free_at_s = defaultdict(list, {device: [0.0] * count for device, count in idle_gpus.items()})
     for end_s, position in sorted(ends, reverse=True):
@@ -44,17 +45,17 @@ def split(
         at_s.append(free[launch.setup.gpus - 1])
         del free[: launch.setup.gpus]
         pieces, new_end_s = _deal(backlogs[position], at_s, estimates)
-        if min(estimates.cells_s(piece.cells) for piece in pieces) < LEAST_PIECE * estimates.startup_s(
-            launch
-        ):
+        shortest_s = min(estimates.cells_s(piece.cells) for piece in pieces)
+        if shortest_s < LEAST_PIECE * estimates.startup_s(launch):
             break
         steps.append((position, end_s, pieces[: at_s.count(0)]))
         heapq.heapreplace(ends, (-new_end_s, position))
+    last_end_s = -ends[0][0] if ends else 0.0
     # A step is of no use if the sweep has to wait as long for another launch.
     return {
         position: pieces
         for position, end_s, pieces in steps
-        if pieces and end_s + ends[0][0] >= LEAST_GAIN * estimates.startup_s(pieces[0])
+        if pieces and end_s - last_end_s >= LEAST_GAIN * estimates.startup_s(pieces[0])
     }
 
 

@@ -23,10 +23,9 @@ def with_starts(groups: Sequence[Launch], config: Config) -> tuple[Launch, ...]:
         raise UsageError("startup_s is measured only by a plain start; set start=plain to compare it")
     if config.start == "auto":
         wanted = [group for group in groups if _is_shown_equal(group.setup)]
-        is_unsuited = (
-            is_startup_compared or len({import_key(group.setup) for group in wanted}) > MOST_FORK_SERVERS
-        )
-        wanted = [] if is_unsuited else wanted
+        fork_servers = len({import_key(group.setup) for group in wanted})
+        if is_startup_compared or fork_servers > MOST_FORK_SERVERS:
+            wanted = []
     else:
         wanted = list(groups) if config.start == "fork" else []
     forkable = {group.group for group in wanted if _can_fork(group.setup)}

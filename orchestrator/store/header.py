@@ -104,12 +104,10 @@ def changes(stored: Header, now: Header) -> Iterator[str]:
         now.config["workload"]["steady_state"] = stored.config["workload"]["steady_state"]
     if len(now.cells) > len(stored.cells):
         now.config["grid"] = stored.config["grid"]
-        now = replace(
-            now,
-            setups={
-                name: setup for name, setup in (now.setups or {}).items() if name in (stored.setups or ())
-            },
-        )
+        old_setups = {
+            name: setup for name, setup in (now.setups or {}).items() if name in (stored.setups or ())
+        }
+        now = replace(now, setups=old_setups)
     for key in stored.config:
         if key not in OPERATIONAL:
             yield from _differences(key, stored.config[key], now.config.get(key))

@@ -29,6 +29,7 @@ from orchestrator.records.result import CellResult
 from orchestrator.records.sweep import FORMAT_VERSION, GpuTime, Purpose
 from orchestrator.redaction import redacted, redacted_override
 from orchestrator.store.earlier import purpose_by_name, started_ms_by_id, with_cause
+from orchestrator.store.location import output_folder
 
 HEADER, GPU_TIME, DONE, ACCEPTED = "sweep.json", "gpu-time.json", "done", "accepted"
 _ENTRY = re.compile(r"(\d+)-(-?\d+)(-lost)?\.json")
@@ -92,6 +93,10 @@ class Journal:
         self.folder = folder
         self.sweep_id = folder.name
 
+    @property
+    def output_dir(self) -> Path:
+        return self.folder.parent.parent
+
     @classmethod
     def all_in(cls, output_dir: Path) -> list["Journal"]:
         """Newest first."""
@@ -100,7 +105,7 @@ class Journal:
 
     @classmethod
     def of(cls, sweep_id: str, output_dir: str) -> "Journal":
-        return cls(Path(output_dir).expanduser().absolute() / "sweeps" / sweep_id)
+        return cls(output_folder(output_dir) / "sweeps" / sweep_id)
 
     def started_ms(self) -> int:
         """Not from a file's time, which a copy does not keep."""
@@ -173,7 +178,7 @@ class Journal:
         header = self.header()
         if header.purpose:
             return header.purpose
-        others = Journal.all_in(self.folder.parent.parent)
+        others = Journal.all_in(self.output_dir)
         return purpose_by_name(header.name, (other.header().name for other in others))
 
     def record(self, outcome: Outcome, lost: bool = False) -> None:

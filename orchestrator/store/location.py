@@ -39,12 +39,16 @@ class Store:
         return self
 
 
+def output_folder(output_dir: str | Path) -> Path:
+    return Path(output_dir).expanduser().absolute()
+
+
 def existing_store(output_dir: str) -> Store:
     return locate_store(output_dir).existing()
 
 
 def writable_store(output_dir: str) -> Store:
-    folder, store = Path(output_dir).expanduser().absolute(), locate_store(output_dir)
+    folder, store = output_folder(output_dir), locate_store(output_dir)
     if store.database and "/runtime_resources/working_dir_files/" in str(folder):
         raise UsageError(
             "Ray deletes a job's working folder, and the results would go with it; "
@@ -83,7 +87,7 @@ def locate_store(output_dir: str) -> Store:
 
 
 def store_in(output_dir: str | Path) -> Store:
-    folder = Path(output_dir).expanduser().absolute()
+    folder = output_folder(output_dir)
     return Store(
         f"sqlite:///{quote(str(folder))}/mlflow.db", folder / "mlflow.db", (folder / "artifacts").as_uri()
     )

@@ -79,9 +79,8 @@ class Publisher:
     def submit(self, index: int, repeats: list[int], retried: list[int]) -> None:
         while self._tasks and self._tasks[0].done():
             self._tasks.popleft().result()
-        if (
-            repeats or self._planned[index].status != "planned"
-        ):  # a cell that never ran gets its run on `resume`
+        is_yet_to_run = not repeats and self._planned[index].status == "planned"
+        if not is_yet_to_run:  # or else it gets its run on `resume`
             self._submitted += 1
             self._tasks.append(self._thread.submit(self._publish, index, repeats, retried))
 
@@ -175,12 +174,11 @@ class Publisher:
             run = None
         if run and run.late_values is not None:
             return run
-        sweep_id, name = self._journal.sweep_id, self._names[index]
-        run_id = (
-            run.id
-            if run
-            else tracker.start_cell(self._parent_id, sweep_id, index, name, result, evidence.source)
-        )
+        if run:
+            run_id = run.id
+        else:
+            sweep_id, name = self._journal.sweep_id, self._names[index]
+            run_id = tracker.start_cell(self._parent_id, sweep_id, index, name, result, evidence.source)
         tracker.finish_cell(run_id, result, evidence)
         return CellRun(run_id, evidence.source, late_values_of(result))
 

@@ -6,7 +6,7 @@ import platform
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -68,6 +68,11 @@ def with_lenders(setup: Setup) -> list[Setup]:
     if not lender:
         return [setup]
     return [setup, *with_lenders(replace(setup, backend=lender, backend_name=lender.kind))]
+
+
+def ours_to_install(setups: Iterable[Setup]) -> list[Setup]:
+    """A setup for each environment that these need us to build."""
+    return [one for setup in setups for one in with_lenders(setup) if one.backend.is_ours_to_install]
 
 
 def cached_environment(setup: Setup, cache_dir: Path) -> Path | None:

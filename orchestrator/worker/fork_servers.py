@@ -12,7 +12,7 @@ from orchestrator.plan.starts import import_key
 from orchestrator.records.config import Config
 from orchestrator.records.failure import LaunchError
 from orchestrator.records.plan import Launch, Plan, Setup
-from orchestrator.worker.environments import cached_environment, ensure_python, with_lenders
+from orchestrator.worker.environments import cached_environment, ensure_python, ours_to_install
 from orchestrator.worker.fork_client import ForkRefused, ask
 from orchestrator.worker.forking.messages import new_socket
 from orchestrator.worker.gpus import visible_gpus
@@ -40,10 +40,8 @@ class ForkServers(ExitStack):
     def start_installed(self, launches: Iterable[Launch]) -> None:
         """A head start. Whatever goes wrong is met again, and reported, when the node is prepared."""
         for setup in self._setups(launches).values():
-            needed = [one for one in with_lenders(setup) if one.backend.is_ours_to_install]
-            is_installed = all(cached_environment(one, self._config.cache_path) for one in needed)
-            with suppress(LaunchError, OSError):
-                if is_installed:
+            if all(cached_environment(one, self._config.cache_path) for one in ours_to_install([setup])):
+                with suppress(LaunchError, OSError):
                     self._start(setup)
 
     def start_and_wait(self, launches: Iterable[Launch]) -> str | None:

@@ -33,7 +33,13 @@ from orchestrator.worker.fork_client import ForkRefused
 from orchestrator.worker.gpus import Gpus, visible_gpus
 from orchestrator.worker.measure import CellRun
 from orchestrator.worker.profile import profile
-from orchestrator.worker.provenance import describe_machine, describe_weights, hardware_name, sign_of_profiler
+from orchestrator.worker.provenance import (
+    describe_arguments,
+    describe_machine,
+    describe_weights,
+    hardware_name,
+    sign_of_profiler,
+)
 from orchestrator.worker.quality import QualityChecks
 from orchestrator.worker.readiness import still_generates, wait_until_generating, wait_until_listed
 from orchestrator.worker.root_cause import sign_of_full_disk
@@ -62,14 +68,7 @@ class LaunchRun:
         self._why_not_forked: str | None = None
         backend = self.setup.backend
         self.gpus = visible_gpus() if self.setup.gpus else Gpus("")
-        arguments = (
-            {"command": backend.command, **backend.args}
-            if backend.command
-            else backend.args or {"command": None}
-        )
-        if backend.launcher:
-            arguments = arguments | {"launcher": backend.launcher}
-        self.provenance = replace(describe_machine(self.gpus), arguments=arguments)
+        self.provenance = replace(describe_machine(self.gpus), arguments=describe_arguments(backend))
         self.facts = LaunchFacts(
             hardware=hardware_name(self.setup, self.provenance),
             device=device,
@@ -272,11 +271,8 @@ class LaunchRun:
         """Also returns the failures of its last round, and its requests."""
         if not cell.is_timed:
             yield Activity("checking its cache", cell.index)
-            return (
-                Measurement(cell=cell.index, repeat=self.launch.repeat, status="ok", is_timed=False),
-                [],
-                b"",
-            )
+            untimed = Measurement(cell=cell.index, repeat=self.launch.repeat, status="ok", is_timed=False)
+            return untimed, [], b""
         cell_run = CellRun(bench, cell, self._round_counts)
         measurement, requests = yield from cell_run.run()
         if measurement.status == "ok":

@@ -14,6 +14,7 @@ from orchestrator.records.failure import LaunchError
 from orchestrator.records.result import Score
 from orchestrator.worker.bench import Bench, ProbeError
 from orchestrator.worker.process import GuardedProcess
+from orchestrator.worker.runtime import working_folder
 
 CONCURRENCY = 16
 LARGEST_SCORE = 1e30  # stands for an infinite perplexity, which JSON cannot hold
@@ -36,12 +37,10 @@ def evaluate(
         "num_concurrent": CONCURRENCY,
         "max_length": context_tokens - 2,
         "timeout": int(bench.config.timeouts.stall_s),
-        **(
-            {"tokenizer_backend": "huggingface", "tokenizer": model_path}
-            if has_tokenizer
-            else {"tokenizer_backend": "none"}
-        ),
+        "tokenizer_backend": "none",
     }
+    if has_tokenizer:
+        model_args |= {"tokenizer_backend": "huggingface", "tokenizer": model_path}
     options = {
         "model": "local-completions",
         "model_args": json.dumps(model_args),
@@ -64,9 +63,7 @@ def evaluate(
         ]
         command = [sys.executable, "-P", "-m", "lm_eval", "run", *flags]
         started_s = time.monotonic()
-        with GuardedProcess(
-            command, {**os.environ, **env}, cwd if Path(cwd).is_dir() else None, grace_s=0
-        ) as process:
+        with GuardedProcess(command, os.environ | env, working_folder(cwd), grace_s=0) as process:
             if process.wait(bench.config.timeouts.cell_s) is None:
                 raise ProbeError(
                     f"lm-eval was stopped after {time.monotonic() - started_s:.0f} s (timeouts.cell_s)"

@@ -63,12 +63,25 @@ def profile(bench: Bench, cell: Cell, trace_dir: Path) -> tuple[dict[str, float]
 
 def kernel_shares(spans: list[_Span]) -> dict[str, float]:
     """Of GPU kernels, or where there are none, of CPU operators less the operators that they call."""
-    chosen = [span for span in spans if span.cat == "kernel"]
+    time_us = _kernel_times_us(spans) or _operator_times_us(spans)
+    total_us = sum(time_us.values())
+    largest = sorted(time_us, key=time_us.__getitem__, reverse=True)[:KEPT_KERNELS]
+    return {name: round(time_us[name] / total_us, 4) for name in largest} if total_us else {}
+
+
+def _kernel_times_us(spans: list[_Span]) -> dict[str, float]:
     time_us: dict[str, float] = defaultdict(float)
-    for span in chosen:
-        time_us[span.name[:MAX_NAME_CHARS]] += span.dur
+    for span in spans:
+        if span.cat == "kernel":
+            time_us[span.name[:MAX_NAME_CHARS]] += span.dur
+    return time_us
+
+
+def _operator_times_us(spans: list[_Span]) -> dict[str, float]:
+    time_us: dict[str, float] = defaultdict(float)
     callers: dict[object, list[_Span]] = defaultdict(list)
-    for span in sorted((s for s in spans if s.cat == "cpu_op" and not chosen), key=lambda s: (s.ts, -s.dur)):
+    operators = [span for span in spans if span.cat == "cpu_op"]
+    for span in sorted(operators, key=lambda span: (span.ts, -span.dur)):
         stack = callers[span.pid, span.tid]
         while stack and stack[-1].ts + stack[-1].dur <= span.ts:
             stack.pop()
@@ -76,6 +89,4 @@ def kernel_shares(spans: list[_Span]) -> dict[str, float]:
             time_us[stack[-1].name[:MAX_NAME_CHARS]] -= span.dur
         time_us[span.name[:MAX_NAME_CHARS]] += span.dur
         stack.append(span)
-    total_us = sum(time_us.values())
-    largest = sorted(time_us, key=time_us.__getitem__, reverse=True)[:KEPT_KERNELS]
-    return {name: round(time_us[name] / total_us, 4) for name in largest} if total_us else {}
+    return time_us

@@ -8,14 +8,17 @@ from collections import Counter
 from functools import cache
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import psutil
 
+from orchestrator.records.config import BackendConfig
 from orchestrator.records.measurement import Provenance
 from orchestrator.records.plan import Setup
 from orchestrator.text import REDACTED
 from orchestrator.worker.gpus import Gpus
+from orchestrator.worker.hub import WEIGHT_PATTERNS
 
 # Any variable may hold a secret, so values are kept only for those that bear on speed.
 _RELEVANT_VARIABLE = re.compile(
@@ -65,6 +68,15 @@ def hardware_name(setup: Setup, machine: Provenance) -> str:
     return cpu_name()
 
 
+def describe_arguments(backend: BackendConfig) -> dict[str, Any]:
+    arguments = dict(backend.args)
+    if backend.command or not arguments:
+        arguments = {"command": backend.command or None} | arguments
+    if backend.launcher:
+        arguments["launcher"] = backend.launcher
+    return arguments
+
+
 def describe_environment(env: dict[str, str], setup: Setup) -> dict[str, str]:
     return {
         name: value if name in setup.backend.env or _RELEVANT_VARIABLE.match(name) else REDACTED
@@ -95,7 +107,7 @@ def _weights_name(setup: Setup, model_path: str) -> str | None:
         return f"{setup.model.path} {folder.name[:12]}"
     files = sorted(
         (file.name, file.stat().st_size)
-        for pattern in ("*.safetensors", "*.bin")
+        for pattern in WEIGHT_PATTERNS
         for file in folder.glob(pattern)
         if file.is_file()
     )

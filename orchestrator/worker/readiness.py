@@ -8,6 +8,7 @@ from orchestrator.load.target import StatusError
 from orchestrator.records.failure import Cause, LaunchError, cause_of_status
 from orchestrator.records.plan import Cell, Setup
 from orchestrator.worker.bench import Bench, ProbeError
+from orchestrator.worker.listed_models import listed_models
 from orchestrator.worker.server import Server
 
 READY_POLL_S = 0.1
@@ -20,7 +21,7 @@ def wait_until_listed(server: Server, setup: Setup, deadline_s: float) -> str:
     ours = engine_for(setup.backend.kind).installable
     while True:
         try:
-            server.target.get("/v1/models")
+            names = listed_models(server.target)
         except OSError as error:
             if server.served_model and not ours and not isinstance(error, ConnectionError):
                 return server.served_model  # it listens, and the name is known: the probe decides
@@ -32,7 +33,6 @@ def wait_until_listed(server: Server, setup: Setup, deadline_s: float) -> str:
                 raise LaunchError(f"{server.target.url} does not answer: {error}", cause) from None
             problem = str(error)
         else:
-            names = [str(model.get("id")) for model in server.target.get_json("/v1/models").get("data") or []]
             if server.served_model and (server.served_model in names or not ours):
                 return server.served_model
             if len(names) == 1 and not ours:
@@ -49,7 +49,9 @@ def wait_until_generating(server: Server, bench: Bench, cells: Sequence[Cell], d
     """Returns a cell whose requests it takes. One cell's API or fields may be refused, and not another's."""
     if server.process:
         server.process.thaw()  # the probe then waits for that too
-    untried = list({repr((c.workload.api, c.workload.extra_body)): c for c in reversed(cells)}.values())
+    # The first cell of each kind of request.
+    by_kind = {repr((cell.workload.api, cell.workload.extra_body)): cell for cell in reversed(cells)}
+    untried = list(by_kind.values())
     while True:
         try:
             bench.probe(untried[-1], deadline_s)

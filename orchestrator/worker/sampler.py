@@ -68,11 +68,9 @@ class Sampler:
         started_s, between_scrapes_s = time.time(), self._scrape_s / scrape_share
 
         def take() -> None:
+            wait_s = interval_s / 2
             # A different phase in each round, so that together they see all of one.
-            wait_s, scrape_at_s = (
-                interval_s / 2,
-                started_s + between_scrapes_s * (round_number * GOLDEN_RATIO % 1),
-            )
+            scrape_at_s = started_s + between_scrapes_s * (round_number * GOLDEN_RATIO % 1)
             pids_at_s = started_s + PIDS_EVERY_S
             while not done.wait(wait_s):
                 now_s, lines = time.time(), []

@@ -1,7 +1,6 @@
 """Checks this machine, or each node of the cluster, and the place for the results."""
 
 from contextlib import ExitStack
-from pathlib import Path
 
 from orchestrator.checks.records import Check
 from orchestrator.checks.storage import disk_checks
@@ -12,7 +11,7 @@ from orchestrator.cluster.trial import try_launches
 from orchestrator.errors import UsageError
 from orchestrator.records.config import Config
 from orchestrator.records.plan import Plan
-from orchestrator.store.location import locate_store
+from orchestrator.store.location import locate_store, output_folder
 from orchestrator.terminal import say
 
 
@@ -36,7 +35,7 @@ def checks_of(plan: Plan, launches: bool) -> list[tuple[str, Check]]:
 
 def _results_checks(config: Config) -> list[Check]:
     """They make no store, and add no run."""
-    checks = list(disk_checks([("output_dir", Path(config.output_dir).expanduser().absolute(), 0)]))
+    checks = list(disk_checks([("output_dir", output_folder(config.output_dir), 0)]))
     store = locate_store(config.output_dir)
     if store.absent:
         return [*checks, Check("mlflow", f"the first sweep will make {store.database}")]

@@ -120,7 +120,7 @@ class _Finder:
         if reference == BASELINE:
             accepted = self._tracker.baseline(name)
             if not accepted:
-                raise UsageError("no such sweep is accepted yet; choose one with: history --accept SWEEP")
+                raise UsageError("there is no baseline yet; choose one with: history --accept SWEEP")
             return accepted
         if reference in _NEWEST or any(
             reference in (sweep.id, sweep.run_id) for sweep in self._tracker.all_sweeps()

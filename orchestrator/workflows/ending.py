@@ -41,7 +41,7 @@ class Ending:
             lines.append(f"MLflow lacks part of the sweep. Its measurements are in {self.journal.folder}.")
         if not self.journal.is_done and (lines or not self.stored.is_fine):
             command = f"python -m orchestrator resume {self.journal.sweep_id}"
-            output_dir = self.journal.folder.parent.parent
+            output_dir = self.journal.output_dir
             if output_dir != Path("runs").absolute():
                 command += f" {shlex.quote(override('output_dir', str(output_dir)))}"
             lines.append(f"To finish it: {command}")

@@ -24,12 +24,7 @@ def exit_for_comparison(compared: Sequence[Compared]) -> Exit:
     if not all(side.is_fine for pair in compared for side in (pair.base, pair.new) if side):
         return Exit(EXIT_INCOMPLETE, "A cell failed, was invalid, or has not run.")
     unsettled = sum(judgement.is_unsettled_loss for judgement in judgements)
-    if unsettled:
-        figures = counted(unsettled, "figure")
-        return Exit(
-            EXIT_INCOMPLETE, f"Worse than the threshold, but not settled: {figures}. More launches can tell."
-        )
-    return Exit(0)
+    return _exit_for_unsettled(unsettled, "More launches can tell.")
 
 
 def exit_for_history(history: Sequence[Series], newest_sweep_id: str | None) -> Exit:
@@ -38,9 +33,11 @@ def exit_for_history(history: Sequence[Series], newest_sweep_id: str | None) -> 
     if not any(len(series.runs) > 1 and series.newest.sweep.id == newest_sweep_id for series in history):
         return Exit(EXIT_INCOMPLETE, "Nothing in the newest sweep could be compared with an earlier one.")
     unsettled = sum(series.is_unsettled_loss for series in history)
-    if unsettled:
-        figures = counted(unsettled, "figure")
-        return Exit(
-            EXIT_INCOMPLETE, f"Worse than the threshold, but not settled: {figures}. An A/B sweep can tell."
-        )
-    return Exit(0)
+    return _exit_for_unsettled(unsettled, "An A/B sweep can tell.")
+
+
+def _exit_for_unsettled(losses: int, advice: str) -> Exit:
+    if not losses:
+        return Exit(0)
+    figures = counted(losses, "figure")
+    return Exit(EXIT_INCOMPLETE, f"Worse than the threshold, but not settled: {figures}. {advice}")

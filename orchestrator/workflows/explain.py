@@ -79,7 +79,8 @@ def _confirmed(explanation: Explanation, causes: list[Suspect], trials: Trials) 
     without_each = [[other for other in causes if other != cause] for cause in causes]
     others = [[], *without_each] if len(causes) > 1 else [[]]
     *found, of_base = trials.against(causes, [*others, None], LEAST_SHARE_OF_A_CAUSE, is_confirmation=True)
-    without_any, judgements = found[0], found[-len(causes) :]
+    without_any = found[0]
+    judgements = found[1:] or [without_any]  # to be without the only cause is to be without any
     if not (without_any and of_base):
         return explanation
     loss = log_change(without_any.change_pct) - log_change(of_base.change_pct)

@@ -22,7 +22,7 @@ from orchestrator.report.verdicts import as_markdown
 from orchestrator.store.journal import overrides_as_journaled
 from orchestrator.store.location import Store
 from orchestrator.store.tracking import Tracker
-from orchestrator.text import REDACTED, escaped
+from orchestrator.text import REDACTED, counted, escaped
 from orchestrator.workflows.baseline import accept
 from orchestrator.workflows.ending import Ending
 from orchestrator.workflows.explain import explain
@@ -103,7 +103,9 @@ class Night:
                 self._confirm(pairs, compared, baseline)
         gaps = unwatched(compared)
         if gaps:
-            self._needs_a_look(f"{len(gaps)} cell(s) cannot be compared with the baseline: {gaps[0]}.")
+            self._needs_a_look(
+                f"{counted(len(gaps), 'cell')} cannot be compared with the baseline: {gaps[0]}."
+            )
         title = f"Tonight against the baseline {baseline_id}"
         if suspected:
             title += ", before any check"
@@ -185,13 +187,8 @@ class Night:
         except KeyboardInterrupt:
             self._codes.append(EXIT_INTERRUPTED)
         else:
-            self._tell(
-                " ".join(
-                    sentences(
-                        explanation, [*self._catalog.as_arguments(), *overrides_as_journaled(self._given)]
-                    )
-                )
-            )
+            sweep_arguments = [*self._catalog.as_arguments(), *overrides_as_journaled(self._given)]
+            self._tell(" ".join(sentences(explanation, sweep_arguments)))
 
     def _refuse_if_out_of_time(self) -> None:
         if time.monotonic() - self._began_s > (self._config.timeouts.sweep_s or math.inf):

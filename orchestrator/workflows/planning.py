@@ -10,7 +10,7 @@ from orchestrator.analysis.planned import stand_in_note
 from orchestrator.analysis.stopping import LEAST_LAUNCHES
 from orchestrator.cluster.devices import is_a
 from orchestrator.config.catalog import Catalog
-from orchestrator.config.compose import at_cpu_size, compose, names_cpu_size
+from orchestrator.config.compose import at_cpu_size, compose, key_and_value, names_cpu_size
 from orchestrator.engines import engine_for
 from orchestrator.engines.builds import dotted, first_past_driver, release_of
 from orchestrator.errors import UsageError
@@ -70,7 +70,7 @@ def plan_to_show(overrides: list[str], catalog: Catalog) -> Plan:
 
 def is_for_elsewhere(overrides: list[str], config: Config) -> bool:
     """For `plan` and `prepare`, a GPU that is typed in stands for another machine, whatever this one has."""
-    typed = {word.lstrip("+").partition("=")[0] for word in overrides}
+    typed = dict(map(key_and_value, overrides))
     return not config.ray.embedded or any(key in typed and getattr(config, key) for key in _ASSUMPTIONS)
 
 
@@ -120,15 +120,16 @@ def _say(message: str) -> None:
 
 
 def _refuse_idle_overrides(overrides: list[str], config: Config) -> None:
-    given = {key: value for key, _, value in (word.lstrip("+").partition("=") for word in overrides)}
-    if (
-        config.grid.get("kv_budget")
-        and given.get("kv_budget", "null") != "null"
-        and "grid.kv_budget" not in given
-    ):
+    given = dict(map(key_and_value, overrides))
+
+    def is_idle(key: str, axis: str) -> bool:
+        is_typed = given.get(key, "null") != "null"
+        return is_typed and bool(config.grid.get(axis)) and f"grid.{axis}" not in given
+
+    if is_idle("kv_budget", "kv_budget"):
         raise UsageError("kv_budget would change nothing, as it is an axis; set grid.kv_budget")
-    for axis, values in config.grid.items():
-        if values and given.get(f"workload.{axis}", "null") != "null" and f"grid.{axis}" not in given:
+    for axis in config.grid:
+        if is_idle(f"workload.{axis}", axis):
             raise UsageError(f"workload.{axis} would change nothing, as {axis} is an axis; set grid.{axis}")
 
 
@@ -195,9 +196,8 @@ def launch_count(plan: Plan) -> str:
         return counted(plan.least_launches, "launch")
     compared = {index for pair in (*plan.pairs, *plan.compression_pairs) for index in pair}
     repeated = sum(any(cell.index in compared for cell in group.cells) for group in plan.groups)
-    least, most = (
-        len(plan.groups) + repeated * (n - 1) for n in (LEAST_LAUNCHES, plan.config.compare.max_launches)
-    )
+    least = len(plan.groups) + repeated * (LEAST_LAUNCHES - 1)
+    most = len(plan.groups) + repeated * (plan.config.compare.max_launches - 1)
     budget_s = plan.config.compare.budget_s
     or_budget = f" or has taken {budget_s:,.0f} s (compare.budget_s)" if budget_s else ""
     return f"{least} to {most} launches, until each comparison is decided{or_budget}"

@@ -14,7 +14,7 @@ from orchestrator.records.failure import LaunchError
 from orchestrator.records.plan import Hardware, Plan, Setup
 from orchestrator.terminal import say
 from orchestrator.text import as_text, one_line
-from orchestrator.worker.environments import cached_environment, ensure_python, with_lenders
+from orchestrator.worker.environments import cached_environment, ensure_python, ours_to_install
 from orchestrator.worker.installer import packages_day
 from orchestrator.worker.lm_eval import fetch_tasks
 from orchestrator.worker.weights import copy_into_cache, is_in_cache, needs_download
@@ -49,7 +49,9 @@ def fetch_all(plans: list[Plan]) -> bool:
         except (LaunchError, OSError) as error:
             failures += 1
             _say(f"error: {name}: {error}")
-    folders = {_label(setup): cached_environment(setup, config.cache_path) for setup in _installed(setups)}
+    folders = {
+        _label(setup): cached_environment(setup, config.cache_path) for setup in ours_to_install(setups)
+    }
     for label, folder in folders.items():
         if folder:
             _say(f"{label} has the packages of {packages_day(folder)}")
@@ -86,16 +88,12 @@ def _refuse_what_cannot_be_fetched(setups: Sequence[Setup], hub_ids: Sequence[st
 def _steps(
     setups: Sequence[Setup], hub_ids: Sequence[str], config: Config
 ) -> Iterator[tuple[str, Callable[[], object]]]:
-    for setup in _installed(setups):
+    for setup in ours_to_install(setups):
         yield _label(setup), partial(ensure_python, setup, config.cache_path)
     for hub_id in hub_ids:
         yield hub_id, partial(copy_into_cache, hub_id, config.cache_path)
     if config.quality.tasks:
         yield f"the data of {', '.join(config.quality.tasks)}", partial(fetch_tasks, config)
-
-
-def _installed(setups: Sequence[Setup]) -> list[Setup]:
-    return [one for setup in setups for one in with_lenders(setup) if one.backend.is_ours_to_install]
 
 
 def _label(setup: Setup) -> str:

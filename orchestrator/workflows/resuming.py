@@ -6,7 +6,7 @@ from pathlib import Path
 from orchestrator.analysis.judge import compare
 from orchestrator.analysis.policy import policy_for
 from orchestrator.config.catalog import Catalog
-from orchestrator.config.compose import override
+from orchestrator.config.compose import key_and_value, override
 from orchestrator.engines.builds import COMMIT
 from orchestrator.errors import UsageError, unknown
 from orchestrator.inputs.revisions import Pin, pinned
@@ -25,7 +25,7 @@ from orchestrator.workflows.planning import plan_for
 
 
 def resume(journal: Journal, overrides: list[str], catalog: Catalog) -> Ending:
-    output_dir = str(journal.folder.parent.parent)
+    output_dir = str(journal.output_dir)
     with journal.locked():
         header, was_done = journal.header(), journal.is_done
         plan = _plan_again(journal, [*overrides, override("output_dir", output_dir)], catalog)
@@ -97,10 +97,8 @@ def _plan_again(journal: Journal, given: list[str], catalog: Catalog) -> Plan:
         os.chdir(began.cwd)
     if began and began.config_dir and not catalog.user_dir:
         catalog = Catalog(Path(began.config_dir))
-    by_key = {
-        word.lstrip("+").partition("=")[0]: word
-        for word in [*(began.overrides if began else []), *implied_overrides(header.config), *given]
-    }
+    words = [*(began.overrides if began else []), *implied_overrides(header.config), *given]
+    by_key = {key_and_value(word)[0]: word for word in words}
     hidden = [key for key, word in by_key.items() if word.endswith(f"={REDACTED}")]
     if hidden:
         raise UsageError(f"{hidden[0]} held a secret, which was not stored; give it again: {hidden[0]}=...")

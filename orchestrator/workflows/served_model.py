@@ -10,13 +10,15 @@ from orchestrator.inputs.backends import resolve_backend
 from orchestrator.inputs.models import WITHOUT_SHAPE
 from orchestrator.load.target import Target
 from orchestrator.records.config import BackendConfig, Config
+from orchestrator.worker.listed_models import listed_models
 
 
 def with_served_model(config: Config, catalog: Catalog) -> Config:
     labels = config.grid.get("backend")
     if config.grid.get("model") or not labels:
         return config
-    backends = [resolve_backend(str(label), config, catalog, None) for label in _listed(labels)]
+    labels = labels if isinstance(labels, list) else [labels]
+    backends = [resolve_backend(str(label), config, catalog, None) for label in labels]
     if not all(backend.url for backend in backends):
         return config
     name, *others = dict.fromkeys(backend.served_model or _ask(backend) for backend in backends)
@@ -27,21 +29,15 @@ def with_served_model(config: Config, catalog: Catalog) -> Config:
     return replace(config, grid=config.grid | {"model": [name]}, models=config.models | {name: WITHOUT_SHAPE})
 
 
-def _listed(values: object) -> list[object]:
-    return values if isinstance(values, list) else [values]
-
-
 def _ask(backend: BackendConfig) -> str:
     target = Target(backend.url or "", os.environ.get(backend.api_key_env or "", "").strip() or None)
     try:
-        target.get("/v1/models")
+        names = listed_models(target)
     except OSError as error:
         raise UsageError(
             f"{target.url} does not list its models ({error}); check the address, and for a key, "
             "add backends.endpoint.api_key_env=VARIABLE"
         ) from None
-    listed = target.get_json("/v1/models").get("data")
-    names = [str(model.get("id")) for model in _listed(listed) if isinstance(model, dict)]
     if len(names) != 1:
         raise UsageError(
             f"{target.url} lists the models {names}; name one: backends.endpoint.served_model=NAME"

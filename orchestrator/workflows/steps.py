@@ -58,8 +58,6 @@ class Steps:
             *self.overrides,
             override("grid.backend", list(labels)),
             override("compare.base", labels[0]),
-        ]
-        overrides += [
             "compare.question=regressions",
             "compare.compression=false",
             "search.budget_s=null",
