@@ -109,7 +109,7 @@ def result_of(speed, accepted_tokens=None, overrides=(), **changes):
     if accepted_tokens is not None:
         counts = {"drafts": 100, "drafted_tokens": 400, "accepted_tokens": accepted_tokens}
         counts["speculation"] = "ngram"
-    return replace(measured(cell, (speed, speed * 1.001, speed * 0.999), **counts), **changes)
+    return replace(measured(cell, (speed, speed * 1.001, speed * 0.999), ttft_ms=5, **counts), **changes)
 
 
 def verdicts(base, new, *overrides):
@@ -129,9 +129,8 @@ def test_no_gain_is_claimed_from_an_unrealistic_acceptance(workload, flaw):
     plain, fast = result_of(1000, **workload), result_of(3000, 300, backend="vllm@2", **workload)
     sweep = concluded([plain, fast])
     assert [cell.findings for cell in sweep.cells] == [[], ["unrealistic_acceptance"]]
-    assert sweep.conclusions == [
-        f"vllm@2 cannot be compared with {plain.backend}: other speculation, whose gain cannot be measured on {flaw}."
-    ]
+    reason = f"other speculation, whose gain cannot be measured on {flaw}"
+    assert sweep.conclusions == [f"vllm@2 cannot be compared with {plain.backend}: {reason}."]
     assert set(verdicts(plain, fast).values()) == {"incomparable"}
 
 
@@ -149,7 +148,9 @@ def test_between_sides_that_speculate_alike_a_verdict_stands_with_acceptance_as_
     assert what_differed(base, new, {})[:2] == ["acceptance_length: 3 -> 1", "acceptance_rate: 0.5 -> 0"]
 
 
-@pytest.mark.parametrize(("accepted_tokens", "said"), [(101, "It pays"), (300, "no speed-up is given for fp8")])
+@pytest.mark.parametrize(
+    ("accepted_tokens", "said"), [(101, "It pays"), (300, "no speed-up is given for fp8")]
+)
 def test_a_compression_gets_no_credit_for_an_unrealistic_acceptance(accepted_tokens, said):
     results = [result_of(1000, 100), result_of(2000, accepted_tokens, ["compression=fp8"])]
     (sentence,) = concluded(results).conclusions
@@ -162,7 +163,11 @@ def test_an_unrealistic_acceptance_wins_no_recommendation():
     short = result_of(2000, 100, settings={"args.k": 2}, speculation="2")
     long = result_of(3000, 100, settings={"args.k": 4}, speculation="4")
     sweep = concluded([plain, short, long])
-    assert [(cell.best, cell.pareto) for cell in sweep.cells] == [(True, True), (False, False), (False, False)]
+    assert [(cell.best, cell.pareto) for cell in sweep.cells] == [
+        (True, True),
+        (False, False),
+        (False, False),
+    ]
     assert "2 cells could not be ranked" in sweep.conclusions[0]
     assert "none is recommended" in concluded([short, long]).conclusions[0]
     real = concluded([replace(result, **NATURAL) for result in (plain, short, long)])
