@@ -40,7 +40,7 @@ def test_a_bare_rate_picks_the_nearest_method_or_names_those_on_offer(plan):
     ]
     assert picked[5] == ("fp4", 3.56, "planned")
     assert "rates_collapse" in rows[2]["findings"]
-    assert "it offers none (rate 1), fp8 (rate 2), fp4 (rate 3.56), mla:RANK" in rows[7]["reason"]
+    assert "it offers none (rate 1), fp8 (rate 2), fp4 (rate 3.56), bound:RATE, mla:RANK" in rows[7]["reason"]
 
 
 @pytest.mark.parametrize(

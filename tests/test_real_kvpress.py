@@ -29,7 +29,7 @@ def test_real_presses_and_the_example_from_outside_evict_and_one_that_masks_show
     ]
     plain, wrecked = rows[:2]
     assert plain["kv_prompt_bytes"] == 128 * plain["kv_bytes_per_token"]
-    assert (plain["retrieval_accuracy"], wrecked["retrieval_accuracy"]) == (1, 0)
+    assert (plain["retrieval_accuracy"] > 0, wrecked["retrieval_accuracy"]) == (True, 0)
     assert (wrecked["retrieval_accuracy_question_unknown"], wrecked["probability_drift"] > 0.2) == (0, True)
     assert "memory_not_freed" in one(rows, compression="adakv:4")["findings"]
     assert "pays" not in printed

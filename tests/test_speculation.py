@@ -109,7 +109,7 @@ def result_of(speed, accepted_tokens=None, overrides=(), **changes):
     if accepted_tokens is not None:
         counts = {"drafts": 100, "drafted_tokens": 400, "accepted_tokens": accepted_tokens}
         counts["speculation"] = "ngram"
-    return replace(measured(cell, (speed, speed * 1.001, speed * 0.999), **counts), **changes)
+    return replace(measured(cell, (speed, speed * 1.001, speed * 0.999), ttft_ms=5, **counts), **changes)
 
 
 def verdicts(base, new, *overrides):
@@ -129,9 +129,8 @@ def test_no_gain_is_claimed_from_an_unrealistic_acceptance(workload, flaw):
     plain, fast = result_of(1000, **workload), result_of(3000, 300, backend="vllm@2", **workload)
     sweep = concluded([plain, fast])
     assert [cell.findings for cell in sweep.cells] == [[], ["unrealistic_acceptance"]]
-    assert sweep.conclusions == [
-        f"vllm@2 cannot be compared with {plain.backend}: other speculation, whose gain cannot be measured on {flaw}."
-    ]
+    reason = f"other speculation, whose gain cannot be measured on {flaw}"
+    assert sweep.conclusions == [f"vllm@2 cannot be compared with {plain.backend}: {reason}."]
     assert set(verdicts(plain, fast).values()) == {"incomparable"}
 
 

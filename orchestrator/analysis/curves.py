@@ -152,7 +152,7 @@ def _measure_of_speed(results: Sequence[CellResult]) -> Field:
     for found in (MAX_RATE, MAX_USERS):
         if all(map(found.of, results)):
             return found
-    # A server that keeps up with an open loop has the throughput that it was offered.
-    if any(result.trace or has_finding(result, load_bound) for result in results):
+    # A server that keeps up with an open loop has the throughput that it was offered, and pauses dilute it.
+    if any(result.trace or result.think_time_s or has_finding(result, load_bound) for result in results):
         return MEAN_E2EL
     return OUTPUT_THROUGHPUT

@@ -16,6 +16,7 @@ from orchestrator.records.result import (
     COMPRESSION_METHOD,
     FIELDS,
     INPUT_LEN,
+    MEAN_INPUT,
     MODEL,
     SETTINGS,
     CellResult,
@@ -38,6 +39,7 @@ _DUMMY_WEIGHTS, _WEIGHTS = fields_of(CellResult.dummy_weights, CellResult.weight
 _KV_BUDGET, _REQUEST_LEN = fields_of(CellResult.kv_budget_bytes, CellResult.request_len)
 (_BURSTINESS,) = fields_of(CellResult.burstiness)
 _NULL_IF_UNLIMITED = fields_of(CellResult.rate, CellResult.concurrency)  # in other tools' results too
+INPUT_TOLERANCE = 0.05
 RATE_ROUNDING = 0.005  # other tools print requests/s to two decimals
 
 
@@ -105,6 +107,7 @@ def why_different(base: CellResult, new: CellResult, along: Field) -> str | None
         "hardware": known_to_differ(base, new, _HARDWARE)[:1],  # the others say the same again
         "weights": known_to_differ(base, new, weights),
         "workload": _workload_differences(base, new, along),
+        "input": [MEAN_INPUT] if _inputs_came_out_unlike(base, new) else [],
         "KV budget": [_KV_BUDGET] if _budgets_differ(base, new) else [],
     }
     reasons = []
@@ -150,6 +153,13 @@ def _lengths_differ_by_rounding(base: CellResult, new: CellResult) -> bool:
     rates = [base.request_throughput, new.request_throughput]
     slack = sum(RATE_ROUNDING / rate for rate in rates if rate and rate == round(rate, 2))
     return abs(math.log(base.request_len / new.request_len)) <= slack
+
+
+def _inputs_came_out_unlike(base: CellResult, new: CellResult) -> bool:
+    """Replies and images take as many tokens as each engine makes of them."""
+    if not ((new.turns > 1 or new.images) and base.mean_input_tokens and new.mean_input_tokens):
+        return False
+    return abs(math.log(new.mean_input_tokens / base.mean_input_tokens)) > INPUT_TOLERANCE
 
 
 def _budgets_differ(base: CellResult, new: CellResult) -> bool:

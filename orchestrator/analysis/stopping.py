@@ -38,7 +38,7 @@ def compression_is_settled(judge: Judge, plain: CellResult, compressed: CellResu
     metric = OUTPUT_THROUGHPUT.name
     if plain.searched_for:
         metric = plain.searched_for.name
-    elif plain.rate or plain.trace:
+    elif plain.rate or plain.trace or plain.think_time_s:
         metric = MEAN_E2EL.name
     if metric not in plain.per_launch or metric not in compressed.per_launch:
         return True

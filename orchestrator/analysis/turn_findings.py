@@ -1,11 +1,10 @@
 """Findings about conversations and the prefix cache. Each function's name is the finding's id."""
 
 from orchestrator.analysis.subject import Finding, Subject
-from orchestrator.analysis.turns import INPUT
-from orchestrator.records.result import CellResult
+from orchestrator.records.result import MEAN_INPUT, CellResult
 
 KEPT = 0.75  # of the hits that are certain while the cache keeps the history
-BLOCK_TOKENS = 16  # a cache may hit only in whole blocks
+BLOCK_TOKENS = 128  # a cache hits in whole blocks, and this is the largest usual one
 _MORE_ROOM = "more compression, a larger kv_budget or an offloaded cache, which all keep more of them warm"
 
 
@@ -38,8 +37,9 @@ def loses_history(result: CellResult) -> bool:
     """Only the earlier prompts are certain to hit, since a reply's text may come back as other tokens."""
     if not _knows_hits(result):
         return False
-    inputs = result.by_turn[INPUT]
-    certain = sum(max(0, tokens - BLOCK_TOKENS) for tokens in inputs[:-1]) / sum(inputs)
+    inputs = result.by_turn[MEAN_INPUT.name]
+    histories = [(result.prefix_ratio or 0) * inputs[0], *inputs[:-1]]
+    certain = sum(max(0, tokens - BLOCK_TOKENS) for tokens in histories) / sum(inputs)
     return (result.prefix_cache_hit_ratio or 0) < KEPT * certain
 
 

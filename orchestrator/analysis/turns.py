@@ -6,17 +6,16 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from orchestrator.analysis.metrics import latencies, measured
-from orchestrator.records.result import MEAN_LATENCIES, CellResult
-
-INPUT, HITS, EXPECTED_HITS = "mean_input_tokens", "prefix_cache_hit_ratio", "prefix_cache_hit_ratio_expected"
+from orchestrator.records.result import EXPECTED_HITS, HITS, MEAN_INPUT, MEAN_LATENCIES, CellResult
 
 
 def with_turns(result: CellResult, whole_rounds: pa.Table) -> CellResult:
     if result.turns == 1:
         return result
-    requests = _with_expected_hits(whole_rounds)
+    requests = _with_expected_hits(whole_rounds, result.prefix_ratio or 0)
     counted = measured(requests)
-    tells_hits = bool(pc.sum(requests["cached_tokens"]).as_py())
+    # Engines leave out a count of 0.
+    tells_hits = bool(pc.sum(requests["cached_tokens"]).as_py()) or result.prefix_cache_hit_tokens == 0
     turns = [
         _figures(counted.filter(pc.equal(counted["turn"], turn)), tells_hits)
         for turn in range(1, result.turns + 1)
@@ -26,23 +25,28 @@ def with_turns(result: CellResult, whole_rounds: pa.Table) -> CellResult:
         for name in turns[0]
         if all(name in figures for figures in turns)
     }
+    if tells_hits:
+        requests = counted
+        result = replace(result, prefix_cache_hit_ratio=_share(counted, "cached_tokens"))
+    # The engine's counter also covers filler, whose conversations are cut short.
     return replace(result, by_turn=by_turn, prefix_cache_hit_ratio_expected=_share(requests, "expected_hits"))
 
 
-def _with_expected_hits(requests: pa.Table) -> pa.Table:
+def _with_expected_hits(requests: pa.Table, prefix_ratio: float) -> pa.Table:
     """The turn before, but for its last token, which was never fed to the model."""
-    history = requests["cacheable_tokens"].to_numpy() - 1
-    expected = np.minimum(history, requests["input_tokens"].to_numpy() - 1)
-    return requests.append_column("expected_hits", pa.array(expected * (requests["turn"].to_numpy() > 1)))
+    input_tokens = requests["input_tokens"].to_numpy()
+    history = np.minimum(requests["cacheable_tokens"].to_numpy(), input_tokens) - 1
+    expected = np.where(requests["turn"].to_numpy() > 1, history, prefix_ratio * input_tokens)
+    return requests.append_column("expected_hits", pa.array(expected))
 
 
 def _figures(requests: pa.Table, tells_hits: bool) -> dict[str, float]:
     times = latencies(requests)
-    figures = {INPUT: pc.mean(requests["input_tokens"]).as_py()}
+    figures = {MEAN_INPUT.name: pc.mean(requests["input_tokens"]).as_py()}
     figures |= {field.name: times[field.name] for field in MEAN_LATENCIES if field.name in times}
-    figures[EXPECTED_HITS] = _share(requests, "expected_hits")
+    figures[EXPECTED_HITS.name] = _share(requests, "expected_hits")
     if tells_hits:
-        figures[HITS] = _share(requests, "cached_tokens")
+        figures[HITS.name] = _share(requests, "cached_tokens")
     return figures
 
 

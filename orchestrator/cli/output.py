@@ -9,6 +9,7 @@ from orchestrator.records.failure import Cause
 from orchestrator.records.field import Field
 from orchestrator.records.method import UNCOMPRESSED
 from orchestrator.records.result import (
+    MAX_USERS,
     CellResult,
     Status,
     field_of,
@@ -147,6 +148,8 @@ def _shown(field: Field, result: CellResult) -> object:
     value = field.of(result)
     if field.name in result.thin_percentiles:
         return f"{as_text(value)}*"
+    if field is MAX_USERS and value:
+        return f"{value:.4g}"
     if field in _IN_PERCENT and value:
         return 100 * value
     return value

@@ -202,6 +202,7 @@ class Prompter:
             output_tokens=output_tokens,
             may_stop_early=self.workload.may_stop_early,
             cacheable_tokens=(reply.usage.prompt_tokens or 0) + (reply.usage.completion_tokens or 0),
+            history_tokens=reply.usage.prompt_tokens or 0,
             is_filler=reply.request.is_filler,
             keep_text=bool(rest),
             think_s=self.workload.think_time_s,

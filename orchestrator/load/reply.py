@@ -31,6 +31,7 @@ class Request(Struct, frozen=True, kw_only=True):
     is_filler: bool = False  # it keeps the load up, and is sent only while an earlier request is open
     escort: "Request | None" = None  # more of its prompt, which goes just before it, in the same slot
     next_turn: "Callable[[Reply], Request] | None" = None  # makes it from this one's reply
+    history_tokens: int = 0  # of a later turn: the prompt before it, which its own must exceed
     think_s: float = 0  # of a later turn: the pause after the reply before it
     due_s: float | None = None  # open loop: when to send, from the start of the round
 
@@ -255,6 +256,12 @@ class Reply:
                 Cause.SETUP,
                 f"the server counted {input_tokens} prompt tokens instead of {request.input_tokens}; "
                 "raise its context length if it cuts prompts, or try workload.text_prompts=true",
+            )
+        if input_tokens <= request.history_tokens:
+            return Failure(
+                Cause.SETUP,
+                f"the server counted {input_tokens} prompt tokens after a turn of {request.history_tokens}, so "
+                "it cuts the history; raise its context length",
             )
         if output_tokens == request.output_tokens:
             return None

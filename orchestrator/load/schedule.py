@@ -40,7 +40,7 @@ def schedule(load: Load, seed: int, rate: float | None) -> list[Item]:
 def _later_turns(
     workload: Workload, for_inputs: np.random.Generator, for_outputs: np.random.Generator
 ) -> tuple[Item, ...]:
-    input_len, count = workload.later_input_len or 1, workload.turns - 1
+    input_len, count = workload.later_input_len or workload.input_len or 1, workload.turns - 1
     return tuple(_synthetic(workload, input_len, count, for_inputs, for_outputs))
 
 

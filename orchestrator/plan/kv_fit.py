@@ -52,7 +52,8 @@ def kv_fit(setup: Setup, plain: Setup, method: Method | None, load: Load) -> KvF
     ):
         return sizes
 
-    limits = (workload.slots, workload.requests, setup.max_sequences)
+    # A conversation holds its history whether or not it is running.
+    limits = (workload.slots, workload.requests, setup.max_sequences if workload.turns == 1 else None)
     batch = min(limit for limit in limits if limit)
 
     def demand_tokens(of: Setup, kept: int) -> int:

@@ -96,7 +96,9 @@ class Workload(Section, frozen=True, kw_only=True):
         """Of a synthetic conversation's last turn, with its history."""
         if not self.input_len:
             return None
-        return self.input_len + (self.turns - 1) * ((self.output_len or 0) + (self.later_input_len or 0))
+        return self.input_len + (self.turns - 1) * (
+            (self.output_len or 0) + (self.later_input_len or self.input_len)
+        )
 
     @property
     def image_sides(self) -> tuple[int, int]:

@@ -406,7 +406,7 @@ class CellResult(KvFit, frozen=True, kw_only=True):
         Number(
             "Hits in an offloaded cache",
             "share",
-            meaning="The part of the hits that came from outside the GPU.",
+            meaning="Of the input. They count among the prefix cache's hits too.",
             heading="offloaded\n%",
         ),
     ] = None
@@ -584,4 +584,6 @@ RECALLS: dict[RecallMode, Field] = {
     "known": RECALL,
     "unknown": field_of(CellResult.retrieval_accuracy_question_unknown),
 }
+MEAN_INPUT = field_of(CellResult.mean_input_tokens)
+HITS, EXPECTED_HITS = fields_of(CellResult.prefix_cache_hit_ratio, CellResult.prefix_cache_hit_ratio_expected)
 MEAN_LATENCIES = fields_of(CellResult.mean_ttft_ms, CellResult.mean_tpot_ms, CellResult.mean_e2el_ms)

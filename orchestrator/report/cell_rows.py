@@ -6,7 +6,7 @@ from typing import NamedTuple
 from orchestrator.analysis.noise import spread
 from orchestrator.analysis.realism import caveat_on_speed
 from orchestrator.records.field import Field
-from orchestrator.records.result import OUTPUT_THROUGHPUT, CellResult, field_of
+from orchestrator.records.result import MAX_USERS, OUTPUT_THROUGHPUT, CellResult, field_of
 from orchestrator.report.contents import Contents
 from orchestrator.report.panels import Row, hover
 from orchestrator.text import as_text
@@ -50,6 +50,8 @@ def shown(field: Field, value: object) -> str:
         return f"{100 * value:.3g}%"
     if isinstance(value, float) and field is COST:  # often a few cents
         return f"{value:#.3g}" if value < 1 else as_text(value)
+    if isinstance(value, float) and field is MAX_USERS:  # a mean over launches, and mostly whole
+        return f"{value:.4g}"
     return as_text(value)
 
 

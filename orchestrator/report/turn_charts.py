@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from orchestrator.analysis.naming import label
-from orchestrator.analysis.turns import EXPECTED_HITS, HITS
-from orchestrator.records.result import CellResult
+from orchestrator.records.result import EXPECTED_HITS, HITS, CellResult
 from orchestrator.report.chart import Chart
 from orchestrator.report.contents import Contents
 from orchestrator.report.palette import COLOURS
@@ -28,12 +27,12 @@ def by_turn(contents: Contents) -> Iterator[Chart]:
     if ttfts:
         y = axis("y", None, [row["y"] for row in ttfts])
         panels.append(panel("Mean TTFT, ms", ttfts, lines(x, y, legend)))
-    hits = _rows(contents, results, HITS, 100, "%")
+    hits = _rows(contents, results, HITS.name, 100, "%")
     if hits:
         y = number("y") | {"title": None, "scale": {"domain": [0, 100]}}
         dashed = {"type": "line", "color": GREY, "strokeDash": [4, 3], "strokeWidth": 1}
         expected = layer(dashed, x=x, y=y, detail={"field": "series"})
-        expected["data"] = {"values": _rows(contents, results, EXPECTED_HITS, 100, "%")}
+        expected["data"] = {"values": _rows(contents, results, EXPECTED_HITS.name, 100, "%")}
         panels.append(panel("Prefix cache hits, %", hits, [expected, *lines(x, y, legend)]))
     caption = "Dashed grey lines are the hits that a cache which kept all history would give." if hits else ""
     if panels:

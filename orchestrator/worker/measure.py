@@ -275,7 +275,8 @@ class CellRun:
             drafted_tokens=drafts and _count(counted, lambda read: read.drafted_tokens_total),
             accepted_tokens=drafts and _count(counted, lambda read: read.accepted_tokens_total),
             gpu_idle_s=longest_idle_s(
-                all_samples, open_loop=bool(self._workload.rate or self._workload.trace)
+                all_samples,
+                open_loop=bool(self._workload.rate or self._workload.trace or self._workload.think_time_s),
             ),
             samples=[sample for sample in all_samples if sample.round in sampled],
         )

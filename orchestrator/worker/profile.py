@@ -6,7 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
 from orchestrator.load.schedule import schedule, warmup
@@ -37,7 +37,9 @@ def profile(bench: Bench, cell: Cell, trace_dir: Path) -> tuple[dict[str, float]
     prompter = bench.prompter(cell, deadline_s)
     load = cell.load.at_concurrency(FIRST_USERS) if cell.workload.concurrency == "search" else cell.load
     batch = warmup(load, schedule(load, bench.config.seed, None))[: cell.setup.max_sequences]
-    items = [replace(item, output_len=min(item.output_len, MAX_OUTPUT_LEN)) for item in batch]
+    items = [
+        replace(item, output_len=min(item.output_len, MAX_OUTPUT_LEN), later_turns=UNSET) for item in batch
+    ]
 
     def send(number: int) -> None:
         require_success(bench.send(prompter.requests(items, number), None, number, deadline_s).failures)

@@ -131,7 +131,7 @@ def _round_s(pair: Compared) -> float:
     base = pair.base
     if not (base and base.requests and base.request_throughput):
         return 0.0
-    return base.requests / base.request_throughput
+    return base.requests * base.turns / base.request_throughput
 
 
 def _earlier_results(name: str, config: Config) -> SweepResults | None:
