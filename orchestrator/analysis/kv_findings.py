@@ -75,6 +75,8 @@ def not_kv_bound(cell: Subject) -> Finding:
         if (baseline or result).kv_capacity_is_nominal:  # demand does not grow in step with the length
             longest = baseline and baseline.max_fitting_input_len
             longer = f"inputs over {longest:,} tokens" if longest else "longer inputs"
+        if result.turns > 1:
+            longer = f"conversations that grow past {capacity // batch:,} tokens"
         budget_bytes = demand * (result.kv_plain_gpu_bytes_per_token or 0)
         return (
             f"uncompressed, the {batch} running sequences take {demand:,} of {capacity:,} tokens, so "

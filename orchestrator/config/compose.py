@@ -93,6 +93,8 @@ def narrowed_to(config: Config, results: Sequence[CellResult]) -> list[str]:
                 continue
             taken = [field.of(result) for result in results]
             overrides.append(override(f"grid.{axis}", distinct(taken)))
+    if config.grid.get("images") and not config.grid.get("api"):  # the whole grid had their API
+        overrides.append(override("workload.api", results[0].api))
     # An MLA twin in the whole grid may have implied dummy weights.
     return [*overrides, override("dummy_weights", any(result.dummy_weights for result in results))]
 

@@ -260,8 +260,8 @@ class Reply:
         if input_tokens <= request.history_tokens:
             return Failure(
                 Cause.SETUP,
-                f"the server counted {input_tokens} prompt tokens after a turn of {request.history_tokens}, so "
-                "it cuts the history; raise its context length",
+                f"the server counted {input_tokens} prompt tokens after a turn of {request.history_tokens}, "
+                "so it cuts the history; raise its context length",
             )
         if output_tokens == request.output_tokens:
             return None
