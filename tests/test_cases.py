@@ -118,7 +118,7 @@ def test_the_faster_engine_depends_on_the_length_but_one_launch_cannot_show_the_
     assert "0.96x at 3,000, 1.64x at 6,000" in answer(1)
     assert "cross" not in answer(1)
     assert "v1 was 4% slower at 3,000 tokens, but one launch is too few to be sure" in answer(1)
-    assert "They cross: v0 leads up to about 3,200 input tokens, then v1. Quality" in answer(6)
+    assert "They cross: v0 leads up to about 3,200 input tokens, then v1. Real traffic may" in answer(6)
 
 
 def test_speed_comes_with_its_accuracy():

@@ -48,7 +48,13 @@ def test_load_is_read_from_both_engines_metrics():
         kv_usage=0.6569994124873151, running=24, waiting=8, preemptions_total=0, cached_tokens_total=0
     )
     assert recorded("h200-sglang-fp8")[1] == EngineSample(
-        kv_usage=0.68, running=23, waiting=7, preemptions_total=0, cached_tokens_total=1
+        kv_usage=0.68,
+        running=23,
+        waiting=7,
+        preemptions_total=0,
+        cached_tokens_total=1,
+        drafts_total=0,
+        accepted_tokens_total=0,
     )
     assert recorded("h200-sglang-mla")[1].preemptions_total == 2
 

@@ -56,6 +56,7 @@ def test_a_real_vllms_counters_give_what_its_own_benchmark_reports():
         (imported,), _ = read_results(RECORDED / name)
         assert {name: getattr(imported, name) for name in figures} == pytest.approx(figures, abs=0.005)
     assert len(figures) == 2
+    assert imported.dataset == "random"
 
 
 def test_sglang_has_no_counter_of_accepted_tokens_so_they_follow_from_its_others():
