@@ -61,10 +61,11 @@ class Peer:
         self.socket, self.server = connection, server
         self.parser = httptools.HttpRequestParser(self)
         self.url = self.body = self.ending = b""
-        self.arrived_ns = self.first_ns = self.tokens = self.sent = 0
+        self.began_ns = self.arrived_ns = self.first_ns = self.tokens = self.sent = 0
 
     def on_url(self, url: bytes) -> None:
         self.url, self.body = url, bytearray()
+        self.began_ns = self.arrived_ns  # a large request's upload is part of its TTFT
 
     def on_body(self, body: bytes) -> None:
         self.body += body
@@ -143,7 +144,7 @@ class Server:
                 heapq.heappush(self.due, (due_ns + self.tpot_ns, order, peer))
             elif peer.tokens > 1:  # a probe asks for one token, and is not timed
                 tpot_ns = (now_ns - peer.first_ns) / (peer.tokens - 1)
-                self.finished_ms.append(((peer.first_ns - peer.arrived_ns) / 1e6, tpot_ns / 1e6))
+                self.finished_ms.append(((peer.first_ns - peer.began_ns) / 1e6, tpot_ns / 1e6))
 
 
 if __name__ == "__main__":

@@ -12,8 +12,12 @@ SWEEPS = sorted(Catalog().files("sweep"))
 
 
 def both_sizes(name):
-    own_family = ["model=qwen3-8b-mini", "backend=[vllm,sglang]", "kv_budget=8MiB"]
-    small = [f"+sweep={name}", *(own_family if name == "long_context" else [])]
+    like_the_full_size = {
+        "long_context": ["model=qwen3-8b-mini", "backend=[vllm,sglang]", "kv_budget=8MiB"],
+        "eviction": ["model=qwen3-8b-mini", "backend=[kvpress,vllm]"],
+        "conversations": ["backend=[vllm,sglang]"],
+    }
+    small = [f"+sweep={name}", *like_the_full_size.get(name, [])]
     return plan_for([f"+sweep={name}"], Catalog(), Hardware(True)), plan_for(small, Catalog())
 
 

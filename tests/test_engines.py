@@ -53,6 +53,7 @@ def test_load_is_read_from_both_engines_metrics():
         waiting=7,
         preemptions_total=0,
         cached_tokens_total=1,
+        offloaded_tokens_total=0,
         drafts_total=0,
         accepted_tokens_total=0,
     )

@@ -147,7 +147,7 @@ def test_an_engine_with_a_plugin_of_others_is_not_forked(node, tmp_path):
 
 def test_a_sweep_from_before_forking_is_resumed_as_it_began():
     workload = {"steady_state": "auto", "prompts": "p.txt"}
-    config = {"workload": workload, "grid": {}, "alternate_rounds": True}
+    config = {"workload": workload, "grid": {}, "alternate_rounds": True, "serving_bound": True}
     assert implied_overrides(config) == ["start=plain", "workload.steady_state=false"]
     assert implied_overrides(config | {"start": "auto"}) == []
 

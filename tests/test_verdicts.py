@@ -76,7 +76,7 @@ def test_no_two_identical_launches_raise_an_alarm():
 
 
 def test_one_launch_with_noisy_rounds_settles_nothing():
-    plain, fp8 = cells_of(*QWEN, "compression=1,2")
+    plain, fp8 = cells_of(*QWEN, "compression=1,2", "launches=1")
     for rounds, verdict in (((600, 604, 608), "improved"), ((350, 900, 450, 950, 700), "inconclusive")):
         base, new = measured(plain, [rounds]), measured(fp8, [(910, 912)])
         assert ("It pays" in conclusions([base, new])[0]) == (verdict == "improved")

@@ -139,13 +139,12 @@ def _is_full(result: CellResult) -> bool:
 
 def compression_not_applied(cell: Subject) -> Finding:
     result = cell.result
-    expected = result.compression_rate
-    observed = None if result.kv_capacity_is_nominal else result.compression_rate_observed
+    expected, observed = result.compression_rate, result.compression_rate_observed
     advice = (
         "read engine.log for a warning, and another version or attention kernel; these figures are not "
         "the method's"
     )
-    if _falls_short(result) and not result.kv_prompt_bytes:
+    if _falls_short(result) and not (result.kv_prompt_bytes or result.kv_capacity_is_nominal):
         return f"capacity grew {observed:.2f}x, where arithmetic gives {expected:.2f}x", advice
     is_full_width = result.kv_cache_dtype in ("auto", "bfloat16", "float16", "float32")
     if result.compression_kind == "dtype" and is_full_width:

@@ -72,7 +72,7 @@ def make_plan(config: Config, inputs: Inputs, hardware: Hardware) -> Plan:
     for index in {index for pair in pairs for index in pair}:
         setup, method = cells[index].setup, cells[index].method
         probed = is_probed(config.quality, setup, method, engine_for(setup.backend.kind).installable)
-        cells[index] = replace(cells[index], probed=probed)
+        cells[index] = replace(cells[index], probed=probed, is_spot_checked=not cells[index].probed)
     for index in compared:
         cells[index] = replace(cells[index], interim_checks=checks)
     repeats = 1 if config.launches == "auto" else config.launches

@@ -1,5 +1,7 @@
 """Decides which cells have their quality checked, and the context that the checks need."""
 
+import math
+
 from orchestrator.records.config import Quality
 from orchestrator.records.method import BOUND, Method
 from orchestrator.records.plan import Cell, Setup
@@ -18,6 +20,11 @@ def is_probed(quality: Quality, setup: Setup, method: Method | None, compressed_
 def has_quality(setup: Setup, method: Method | None) -> bool:
     """The serving bound compresses nothing, so its answers would be the uncompressed ones."""
     return not setup.dummy_weights and not (method and method.kind == BOUND)
+
+
+def items_per_launch(quality: Quality, cell: Cell) -> int:
+    """Two versions mostly answer alike, so they get a few, and more only on a suspicion."""
+    return math.ceil(quality.items / 3) if cell.is_spot_checked else quality.items
 
 
 def least_context_tokens(quality: Quality, cell: Cell) -> int:

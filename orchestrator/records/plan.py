@@ -130,6 +130,7 @@ class Cell(Struct, frozen=True, kw_only=True):
     kv: KvFit
     interim_checks: int = 1  # the points at which its comparison may stop
     probed: bool  # for quality
+    is_spot_checked: bool = False  # it is probed only because its backend is compared
     is_timed: bool = True
     skip: Failure | None
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from orchestrator.analysis.differences import moved_kernels
 from orchestrator.analysis.identity import FURTHER_AXES
+from orchestrator.inputs.sources import names_a_checkout
 from orchestrator.records.result import COMPRESSION_METHOD, INPUT_LEN, MODEL, CellResult
 from orchestrator.records.suspect import Cause, Explanation, Share, Suspect
 from orchestrator.report.verdicts import as_markdown, metric_title, verdict_lines
@@ -157,7 +158,9 @@ def _about_the_code(explanation: Explanation, arguments: Sequence[str]) -> list[
         moved = moved_kernels(profiles.base.kernel_shares, profiles.new.kernel_shares)
         said += [f"The {line}." for line in moved]
     (name, _, good), (other_name, _, bad) = (label.partition("@") for label in explanation.labels)
-    if name == other_name and good and bad:
+    if names_a_checkout(good) or names_a_checkout(bad):  # `bisect` takes releases and commits
+        said.append("To find the change, look at `git diff` between the two, and compare parts of it.")
+    elif name == other_name and good and bad:
         command = ["python", "-m", "orchestrator", "bisect", *explanation.labels, *arguments]
         said.append(f"To find the change: {shlex.join(command)}")
     else:

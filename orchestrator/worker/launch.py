@@ -289,7 +289,7 @@ class LaunchRun:
     def _check_quality(
         self, measurement: Measurement, cell: Cell, server: Server, bench: Bench
     ) -> Generator[Activity, None, tuple[Measurement, list[Failure]]]:
-        started_s = time.monotonic()
+        started_s = time.monotonic() - self._quality.waited_s
         failures = []
         try:
             measurement = yield from self._quality.add_to(measurement, cell, bench, server.model_path)
@@ -302,7 +302,8 @@ class LaunchRun:
                     measurement, status="invalid", cause=error.failure.cause, reason=str(error)
                 )
         if cell.probed or self.config.quality.tasks or not cell.is_timed:
-            measurement = replace(measurement, quality_s=time.monotonic() - started_s)
+            taken_s = time.monotonic() - self._quality.waited_s - started_s
+            measurement = replace(measurement, quality_s=taken_s)
         return measurement, failures
 
     def _other_process_on_gpus(self, server: Server, bench: Bench) -> int | None:

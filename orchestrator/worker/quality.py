@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from orchestrator.engines import engine_for
-from orchestrator.plan.quality import has_quality
+from orchestrator.plan.quality import has_quality, items_per_launch
 from orchestrator.records.measurement import Activity, Answer, Measurement
 from orchestrator.records.plan import Cell, Launch
 from orchestrator.worker.bench import Bench, ProbeError
@@ -30,6 +30,7 @@ class QualityChecks:
         self._engine = engine_for(launch.setup.backend.kind)
         self._found: dict[tuple[Hashable, str], _Found] = {}  # by prompts and method
         self._scores: dict[str, Scores] = {}
+        self.waited_s = 0.0  # while other engines had their turns
 
     def add_to(
         self, measurement: Measurement, cell: Cell, bench: Bench, model_path: str
@@ -45,11 +46,16 @@ class QualityChecks:
             input_len = cell.workload.input_len
             fields = cell.method.request_fields(input_len) if input_len else {}
             if repr(fields) not in self._scores:
-                yield Activity("running lm-eval", cell.index)
+                yield from self._announce("running lm-eval", cell)
                 context_tokens = self._launch.context_tokens
                 self._scores[repr(fields)] = evaluate(bench, model_path, context_tokens, fields, self._cwd)
             measurement = replace(measurement, eval_scores=self._scores[repr(fields)])
         return measurement
+
+    def _announce(self, doing: str, cell: Cell) -> Generator[Activity, None, None]:
+        since_s = time.monotonic()
+        yield Activity(doing, cell.index)
+        self.waited_s += time.monotonic() - since_s
 
     def _has_questions(self, cell: Cell) -> bool:
         return cell.probed or self._engine.is_reference
@@ -68,10 +74,10 @@ class QualityChecks:
             except ProbeError as error:
                 found[one.index].error = error
 
-        count = bench.config.quality.items if examiners else 0
+        count = items_per_launch(bench.config.quality, cell) if examiners else 0
         cached_before = bench.sampler.read().cached_tokens_total
         for place in range(count):
-            yield Activity(f"checking recall, item {place + 1} of {count}", cell.index)
+            yield from self._announce(f"checking recall, item {place + 1} of {count}", cell)
             for index, examiner in list(examiners.items()):
                 try:
                     found[index].answers += examiner.answers_to(self._launch.repeat * count + place)

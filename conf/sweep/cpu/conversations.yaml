@@ -16,3 +16,4 @@ rounds: 1
 kv_budget: 16MiB  # 1,024 tokens in float32: three whole conversations, and twelve in fp8
 backends:
   sglang: {args: {dtype: float32}}  # many CPUs are ten times slower at 16 bits
+stand_ins: {vllm: vllm 0.26.0}

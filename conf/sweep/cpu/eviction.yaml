@@ -16,3 +16,4 @@ compare: {budget_s: 900}
 backends:  # many CPUs are ten times slower at 16 bits
   kvpress: {args: {dtype: float32}}
   sglang: {args: {dtype: float32}}
+stand_ins: {vllm: vllm 0.26.0}
