@@ -67,7 +67,7 @@ def seconds(*arguments: str, repeats: int = 3) -> float:
         started_s = time.monotonic()
         done = subprocess.run([sys.executable, *arguments], capture_output=True, check=False)
         times_s.append(time.monotonic() - started_s)
-        if done.returncode:
+        if done.returncode not in (0, 1) or b"Traceback" in done.stderr:  # 1: a made-up figure is unsettled
             sys.exit(done.stderr.decode())
     return sorted(times_s)[repeats // 2]
 
